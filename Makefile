@@ -1,0 +1,63 @@
+# Each target makes the environment it needs in .venv. `make VENV=/some/env TARGET` uses an existing
+# one as it is. Scratch output goes to out/: a folder named build would collide with the file BUILD
+# on a disk that ignores case.
+
+PYTHON ?= python3
+SEED ?= 0
+VENV ?= .venv
+RLAX_VENV ?= .venv-rlax
+PY = $(VENV)/bin/python
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+# `target: $(call needs,agents test)` installs those extras first, unless VENV was given.
+needs = $(if $(filter file,$(origin VENV)),$(addprefix $(VENV)/.has-,$(1)))
+# Runs a program of the environment, even one that starts others by name.
+in_venv = PATH="$(abspath $(VENV))/bin:$$PATH"
+
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+.PHONY: help demo native test lint wheels check-install check-wheels clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+.venv/.has-%: pyproject.toml
+	PYTHON="$(PYTHON)" tools/make_env.sh .venv -e ".[$*]"
+	@touch $@
+
+# rlax brings tfp-nightly, which would overwrite TensorFlow Probability.
+.venv-rlax/.ready:
+	PYTHON="$(PYTHON)" tools/make_env.sh .venv-rlax rlax==0.1.9
+	@touch $@
+
+native: ## Build the CPU library in place; needs only a C++ compiler
+	$(PYTHON) tools/native.py
+
+demo: $(call needs,agents) native ## Train C51 on CartPole; SEED=0
+	$(PY) -m rlops.cli train --agent c51 --env CartPole-v1 --seed $(SEED) \
+	  --out out/demo-$(SEED) --overwrite
+
+test: $(call needs,test) $(filter .venv-rlax/.ready,$(RLAX_VENV)/.ready) native ## Run the tests; ARGS= goes to pytest
+	RLOPS_RLAX_PYTHON="$(abspath $(RLAX_VENV))/bin/python" $(in_venv) python -m pytest -n 2 $(ARGS)
+
+sources = $(shell git ls-files --cached --others --exclude-standard $(1))
+
+lint: $(call needs,dev) ## Check style, types and the order of imports
+	$(in_venv) ruff format --check .
+	$(in_venv) ruff check .
+	$(in_venv) mypy
+	$(in_venv) lint-imports --cache-dir out/import-linter
+	$(in_venv) clang-format --dry-run --Werror $(call sources,'*.cc' '*.h' '*.cu' '*.cuh')
+	$(in_venv) shellcheck .ci/run $(call sources,'*.sh')
+
+wheels: $(call needs,dev) ## Build the sdist and the wheels into dist/; WHEELS= picks some
+	$(PY) -m tools.wheels $(WHEELS)
+
+check-install: $(call needs,dev) ## Install through Bazel and git in new environments, and test there
+	$(PY) -m pytest tests/packaging -m "slow and not release" $(ARGS)
+
+check-wheels: wheels ## Build dist/, and run every packaging check
+	$(PY) -m pytest tests/packaging -m slow $(ARGS)
+
+clean: ## Remove what was built, but not the environments
+	rm -rf out dist rlops/_core/*.so rlops/_core/native_*.txt

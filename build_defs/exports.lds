@@ -1,0 +1,5 @@
+/* Keeps the C++ runtime's symbols from meeting TensorFlow's copies of them. */
+{
+  global: rlops_*;
+  local: *;
+};

@@ -1,0 +1,56 @@
+"""The one list of native sources and flags.
+
+Bazel loads this file, and tools/native.py runs it as Python, so it holds only constants.
+"""
+
+# Free of TensorFlow, so that tests/native/kernel_test.cc links them. Keep the sources with wider
+# instructions last: the linker keeps the first copy of an inline function, and that copy must run
+# on every processor.
+KERNEL_SOURCES = [
+    "rlops/cc/ops/specs.cc",
+    "rlops/cc/glue/call.cc",
+    "rlops/cc/kernels/thread_pool.cc",
+    "rlops/cc/kernels/cpu.cc",
+    "rlops/cc/kernels/cpu_baseline.cc",
+    "rlops/cc/kernels/cpu_avx2.cc",
+    "rlops/cc/kernels/cpu_avx512.cc",
+]
+
+CPU_SOURCES = [
+    "rlops/cc/ops/register.cc",
+    "rlops/cc/glue/cpu_glue.cc",
+] + KERNEL_SOURCES
+
+# No contraction and no fast-math: results must not depend on the compiler, and NaN must survive.
+COMPILE_FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-DNDEBUG",
+    "-ffp-contract=off",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fvisibility-inlines-hidden",
+    "-pthread",
+    "-Wall",
+    "-Wno-psabi",
+]
+
+# By the ending of a source's name, on x86-64 only. Elsewhere those sources hold an empty table.
+X86_64_FLAGS = {
+    "_avx2.cc": ["-mavx2", "-mfma"],
+    "_avx512.cc": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma"],
+}
+
+# On Linux the library is linked against an empty stub with this soname. It then binds, with no
+# symbol versions, to whichever TensorFlow the process has loaded.
+TENSORFLOW_SONAME = "libtensorflow_framework.so.2"
+
+LINK_FLAGS = {
+    "linux": [
+        "-shared",
+        "-pthread",
+        "-Wl,--no-as-needed",
+        "-Wl,--version-script=build_defs/exports.lds",
+    ],
+    "macos": ["-shared", "-pthread", "-Wl,-undefined,dynamic_lookup"],
+}

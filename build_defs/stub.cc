@@ -1,0 +1,1 @@
+// Deliberately empty: see TENSORFLOW_SONAME in sources.bzl.

@@ -1,0 +1,1 @@
+"""Private machinery under the public functions: checks, backends and primitives."""

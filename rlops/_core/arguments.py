@@ -1,0 +1,124 @@
+"""The kinds of argument that a function can declare, and the rules for their values."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+
+class Rule(NamedTuple):
+    """A condition on values. `holds` uses only operators, so it takes arrays and tensors."""
+
+    text: str
+    holds: Callable[[Any], Any]
+
+
+UNIT = Rule("must be in [0, 1]", lambda x: (x >= 0) & (x <= 1))
+POSITIVE = Rule("must be positive", lambda x: x > 0)
+NON_NEGATIVE = Rule("must not be negative", lambda x: x >= 0)
+
+INDEX_RULE = "must be at least 0 and less than the size of the axis that it indexes"
+SUPPORT_RULE = "must be finite and strictly increasing, with at least one atom"
+LEGAL_RULE = "must allow at least one action in every row that is used"
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """An argument that becomes a tensor.
+
+    Attributes:
+      shape: a pattern of `shapes.py`.
+      nullable: whether None is allowed even though it is not the argument's default.
+    """
+
+    shape: str
+    nullable: bool = dataclasses.field(default=False, kw_only=True)
+    expects: ClassVar[str] = "real numbers"
+
+    def dtype(self, given: tf.DType, real: tf.DType) -> tf.DType | None:
+        """The type to compute in, where floats are `real`; None refuses the given type."""
+        return real if given.is_floating or given.is_integer or given.is_bool else None
+
+    def fault(self, array: np.ndarray, sizes: dict[str, Any], given: dict[str, Any]) -> str | None:
+        """The rule that a Python or NumPy value breaks, if any."""
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Real(Kind):
+    """Numbers, cast to the call's float type. A bare pattern string means this."""
+
+    rule: Rule | None = None
+
+    def fault(self, array: np.ndarray, sizes: dict[str, Any], given: dict[str, Any]) -> str | None:
+        return self.rule.text if self.rule and not np.all(self.rule.holds(array)) else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Support(Real):
+    """Increasing atoms. Tensors are checked by the projection, or by `require_support`."""
+
+    def fault(self, array: np.ndarray, sizes: dict[str, Any], given: dict[str, Any]) -> str | None:
+        good = array.size and np.isfinite(array).all() and (array[1:] > array[:-1]).all()
+        return None if good else SUPPORT_RULE
+
+
+@dataclasses.dataclass(frozen=True)
+class Index(Kind):
+    """Integers below the size named `of`. Tensors are checked where they are read, by `take`.
+
+    Entries that the mask argument named `unless` leaves out may hold anything.
+    """
+
+    of: str = "A"
+    unless: str | None = None
+    expects: ClassVar[str] = "integers"
+
+    def dtype(self, given: tf.DType, real: tf.DType) -> tf.DType | None:
+        if not given.is_integer:
+            return None
+        return tf.int32 if given.size < 4 or given == tf.int32 else tf.int64
+
+    def fault(self, array: np.ndarray, sizes: dict[str, Any], given: dict[str, Any]) -> str | None:
+        size = sizes.get(self.of, (None,))[0]
+        bad = (array < 0) | (size is not None and array >= size)
+        if self.unless and given.get(self.unless) is not None:
+            mask = as_array(given[self.unless])
+            if mask is None or mask.shape != array.shape[: mask.ndim]:
+                return None
+            bad = bad[mask != 0]
+        if not np.any(bad):
+            return None
+        return INDEX_RULE if size is None else f"must be in [0, {self.of}) = [0, {size})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Mask(Kind):
+    """Flags, as bool. Any number but 0 is true."""
+
+    def dtype(self, given: tf.DType, real: tf.DType) -> tf.DType | None:
+        return super().dtype(given, tf.bool)
+
+
+@dataclasses.dataclass(frozen=True)
+class Data(Kind):
+    """Values that are only moved about, and so keep their type."""
+
+    def dtype(self, given: tf.DType, real: tf.DType) -> tf.DType | None:
+        return given
+
+
+LAMBDA = Real("() | B | T B")
+
+
+def as_array(value: Any) -> np.ndarray | None:
+    """Returns a Python or NumPy value as an array, and None for anything of TensorFlow's."""
+    if isinstance(value, np.ndarray | np.generic | float | int):
+        return np.asarray(value)
+    if isinstance(value, list | tuple | range):
+        leaves = value if isinstance(value, range) else tf.nest.flatten(value)
+        if all(isinstance(leaf, float | int | np.generic | np.ndarray) for leaf in leaves):
+            return np.asarray(value)
+    return None

@@ -1,0 +1,163 @@
+"""Small pieces of arithmetic that keep unused NaN and inf out of values and gradients."""
+
+import numpy as np
+import tensorflow as tf
+
+from rlops._core.arguments import INDEX_RULE, LEGAL_RULE, SUPPORT_RULE
+from rlops._core.checks import require
+
+
+def select(mask: tf.Tensor | None, x: tf.Tensor, otherwise: float = 0) -> tf.Tensor:
+    """`x` where `mask` is true or None. Apply it to inputs, before any arithmetic on them."""
+    return x if mask is None else tf.where(mask, x, tf.constant(otherwise, x.dtype))
+
+
+def weighted(weight: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """`weight·x`, where 0·NaN and 0·inf are 0. At 0, the derivative by `weight` is a finite `x`."""
+    return weight * select(tf.not_equal(weight, 0) | tf.math.is_finite(x), x)
+
+
+def bootstrap(reward: tf.Tensor, pcont: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """The one-step target `r + γ·v`, which does not read `v` where γ is 0."""
+    return reward + weighted(pcont, value)
+
+
+def expectation(probs: tf.Tensor, x: tf.Tensor, axis: int = -1) -> tf.Tensor:
+    """`Σ p·x`, which does not read `x` where `p` is 0."""
+    return tf.reduce_sum(weighted(probs, x), axis)
+
+
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """`−Σ labels·log softmax(logits)` over the last axis; −inf logits may have label 0."""
+    return -expectation(labels, tf.nn.log_softmax(logits))
+
+
+def entropy(logits: tf.Tensor) -> tf.Tensor:
+    """Entropy of `softmax(logits)` over the last axis; logits may be −inf."""
+    log_probs = tf.nn.log_softmax(logits)
+    return -expectation(tf.exp(log_probs), log_probs)
+
+
+def at_most(x: tf.Tensor, limit: tf.Tensor | float) -> tf.Tensor:
+    """`min(x, limit)`, NaN if either is. `tf.minimum` does not promise that on every device."""
+    limit = tf.convert_to_tensor(limit, x.dtype)
+    return tf.where((x <= limit) | tf.math.is_nan(x), x, limit)
+
+
+def at_least(x: tf.Tensor, limit: tf.Tensor | float) -> tf.Tensor:
+    """`max(x, limit)`, NaN if either is."""
+    return -at_most(-x, -limit)
+
+
+def clip(x: tf.Tensor, low: tf.Tensor | float, high: tf.Tensor | float) -> tf.Tensor:
+    """`x` held to `[low, high]`, NaN if any of them is."""
+    return at_most(at_least(x, low), high)
+
+
+def huber(x: tf.Tensor, delta: tf.Tensor | None) -> tf.Tensor:
+    """`½x²` within ±`delta` (everywhere if None), and linear beyond."""
+    if delta is None:
+        return 0.5 * tf.square(x)
+    # In this form no large terms cancel, so the gradient of a tiny x is exact.
+    slope = tf.where(tf.abs(x) <= delta, x, delta * tf.sign(x))
+    return slope * (x - 0.5 * slope)
+
+
+def size(x: tf.Tensor, axis: int) -> int | tf.Tensor:
+    """The size of one axis, as a Python int where it is known."""
+    known = None if x.shape.rank is None else x.shape[axis]
+    return tf.shape(x)[axis] if known is None else known
+
+
+def one_hot(indices: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
+    """`[...]` indices as `[..., count]` flags."""
+    return tf.equal(indices[..., None], tf.cast(tf.range(count), indices.dtype))
+
+
+def pick(
+    values: tf.Tensor, indices: tf.Tensor, axis: int = -1, keep: tf.Tensor | None = None
+) -> tf.Tensor:
+    """`take` with no check: an index out of range gives 0. Rows in `keep` are summed whole."""
+    # A select and a sum, since gather's gradient is a scatter, which XLA and TPUs run slowly.
+    chosen = one_hot(indices, size(values, axis))
+    if keep is not None:
+        chosen |= keep[..., None]
+    if axis == -2:
+        chosen = chosen[..., None]
+    if values.dtype.is_bool:
+        return tf.reduce_any(chosen & values, axis)
+    return tf.reduce_sum(select(chosen, values), axis)
+
+
+def _in_range(indices: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
+    return (indices >= 0) & (indices < tf.cast(count, indices.dtype))
+
+
+def require_index(
+    x: tf.Tensor, indices: tf.Tensor, count: int | tf.Tensor, argument: str
+) -> tf.Tensor:
+    """Returns `x`, which has the shape of `indices`, provided that they are in `[0, count)`."""
+    return require(_in_range(indices, count), x, argument, INDEX_RULE)
+
+
+def take(
+    values: tf.Tensor,
+    indices: tf.Tensor,
+    argument: str,
+    *,
+    axis: int = -1,
+    used: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """`values[..., indices]` along axis −1 or −2, reading nothing else.
+
+    An index out of range is reported as a fault of `argument`. Where `used` is false the index may
+    be anything and the result is 0.
+    """
+    valid = _in_range(indices, size(values, axis))
+    if used is not None:
+        indices, valid = select(used, indices, -1), valid | ~used
+    # A bad row keeps all its entries, so that its NaN reaches their gradient too.
+    taken = pick(values, indices, axis, ~valid)
+    return require(valid[..., None] if axis == -2 else valid, taken, argument, INDEX_RULE)
+
+
+def take_greedy(
+    values: tf.Tensor,
+    selector: tf.Tensor,
+    legal: tf.Tensor | None = None,
+    used: tf.Tensor | None = None,
+    *,
+    axis: int = -1,
+    argument: str = "legal_actions_mask_t",
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns `values` (actions on axis −1 or −2) at the best legal action, and that action.
+
+    Ties go to the first action. NaN in a legal entry of `selector` gives NaN. A row with no legal
+    action is a fault of `argument` where `used` is true or None; it gives NaN and action 0.
+    """
+    actions = size(selector, -1)
+    scores = select(legal, tf.stop_gradient(selector), -np.inf)
+    best = tf.equal(scores, tf.reduce_max(scores, -1, keepdims=True))
+    if legal is not None:
+        best &= legal
+    # One reduction finds the first maximum, and NaN (−1), and an empty row (past the end).
+    ranks = tf.where(tf.math.is_nan(scores), -1, tf.where(best, tf.range(actions), actions))
+    first = tf.reduce_min(ranks, -1)
+    found = (first >= 0) & (first < actions)
+    action = select(found, first)
+
+    def per_row(flags: tf.Tensor) -> tf.Tensor:
+        return flags[..., None] if axis == -2 else flags
+
+    value = select(per_row(found), pick(values, action, axis), np.nan)
+    if legal is not None:
+        allowed = first < actions if used is None else (first < actions) | ~used
+        value = require(per_row(allowed), value, argument, LEGAL_RULE)
+    return value, action
+
+
+def require_support(support: tf.Tensor, x: tf.Tensor, argument: str) -> tf.Tensor:
+    """Returns `x`, provided that `support` is finite and strictly increasing."""
+    increasing = tf.reduce_all(support[1:] > support[:-1]) & (tf.size(support) > 0)
+    holds = increasing & tf.reduce_all(tf.math.is_finite(support))
+    return require(holds, x, argument, SUPPORT_RULE)

@@ -1,0 +1,1 @@
+"""The hot computations. Each has a native op and a graph twin, behind `backend.Primitive`."""

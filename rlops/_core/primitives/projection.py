@@ -1,0 +1,54 @@
+"""The projection of a discrete distribution onto a fixed support."""
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+
+from rlops._core import backend
+from rlops._core.math import clip, require_support, select, size
+from rlops._core.primitives.search import count_below, lookup
+
+
+@backend.primitive("RlopsProject", differentiable=True)
+def project(atoms: tf.Tensor, probs: tf.Tensor, support: tf.Tensor, *, argument: str) -> tf.Tensor:
+    """Splits the mass at each of `atoms` `[B, P]` between its neighbours in `support` `[K]`.
+
+    A fault of the support is reported under the name `argument`. A NaN atom spoils its row, unless
+    it has no mass.
+    """
+    probs = require_support(support, probs, argument)
+    rows, bins = size(probs, 0), size(support, 0)
+    atoms = select(tf.not_equal(probs, 0) | ~tf.math.is_nan(atoms), atoms)
+    atoms = clip(atoms, support[0], support[-1])
+    left = tf.clip_by_value(count_below(support, atoms, or_equal=True), 1, tf.maximum(bins - 1, 1))
+    left, right = left - 1, tf.minimum(left, bins - 1)
+    low, high = lookup(support, left), lookup(support, right)
+    share = (atoms - low) / select(right > left, high - low, 1)
+
+    small = isinstance(rows, int) and isinstance(bins, int) and rows * bins < 2**31
+    index = functools.partial(tf.cast, dtype=tf.int32 if small else tf.int64)
+    starts = tf.range(index(rows))[:, None] * index(bins)
+    mass = tf.math.unsorted_segment_sum(
+        tf.stack([probs * (1 - share), probs * share]),
+        tf.stack([starts + index(left), starts + index(right)]),
+        index(rows) * index(bins),
+    )
+    spoilt = tf.reduce_any(tf.math.is_nan(atoms), 1, keepdims=True)
+    return select(~spoilt, tf.reshape(mass, [rows, bins]), np.nan)
+
+
+_project_gradient = backend.gradient_op(
+    "RlopsProjectGrad", functools.partial(project.graph, argument="support"), upstreams=1, sources=2
+)
+
+
+@tf.RegisterGradient(project.op)
+def _gradient(node: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
+    atoms, _, support = node.inputs
+    d_atoms, d_probs = _project_gradient(upstream, *node.inputs)
+    if 2 in (getattr(node, "skip_input_indices", None) or ()):
+        return [d_atoms, d_probs, None]
+    # Moving a support point acts like moving its atoms the other way, each by its share.
+    shared = project.native(atoms, d_atoms, support, argument="support")
+    return [d_atoms, d_probs, -tf.reduce_sum(shared, 0)]

@@ -1,0 +1,62 @@
+"""The quantile regression loss, from prefix sums over sorted targets and not from every pair."""
+
+import tensorflow as tf
+
+from rlops._core import backend
+from rlops._core.math import size
+from rlops._core.primitives.search import count_below, lookup
+
+
+@backend.primitive("RlopsQuantileLoss", differentiable=True)
+def quantile_loss(
+    quantiles: tf.Tensor, taus: tf.Tensor, targets: tf.Tensor, kappa: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The loss `[B]`, and its derivative by `quantiles` `[B, N]`, which is only for the gradient.
+
+    `targets` `[B, M]`, `taus` and the Huber width `kappa` (0 for none) are held fixed. A target that
+    is not finite spoils its row.
+    """
+    # Differences of prefix sums cancel, so they are centred and kept in float64.
+    taus, targets, kappa = (
+        tf.cast(tf.stop_gradient(x), tf.float64) for x in (taus, tf.sort(targets), kappa)
+    )
+    centre = tf.reduce_mean(targets, 1, keepdims=True)
+    q = tf.cast(quantiles, tf.float64) - centre + 0 * centre
+    targets -= centre
+    sums, squares = (tf.cumsum(tf.pad(x, [[0, 0], [1, 0]]), 1) for x in (targets, targets**2))
+
+    # The targets fall in four runs: far below q, near below, near above and far above.
+    edges = [
+        count_below(targets, q - kappa, or_equal=False),
+        count_below(targets, q, or_equal=False),
+        count_below(targets, q + kappa, or_equal=True),
+    ]
+    total = tf.cast(size(targets, 1), tf.float64)
+    n0, n1, n2 = (tf.cast(edge, tf.float64) for edge in edges)
+    s0, s1, s2 = (lookup(sums, edge) for edge in edges)
+    t0, t1, t2 = (lookup(squares, edge) for edge in edges)
+    steep = tf.where(tf.equal(kappa, 0), tf.ones_like(kappa), kappa)
+
+    def near(n: tf.Tensor, s: tf.Tensor, t: tf.Tensor) -> tf.Tensor:
+        return 0.5 * t + q * (0.5 * n * q - s)
+
+    below = steep * (n0 * (q - kappa / 2) - s0) + near(n1 - n0, s1 - s0, t1 - t0)
+    above = steep * (sums[:, -1:] - s2 - (total - n2) * (q + kappa / 2))
+    above += near(n2 - n1, s2 - s1, t2 - t1)
+    loss = tf.reduce_sum((1 - taus) * below + taus * above, 1) / total
+
+    below = steep * n0 + (n1 - n0) * q - (s1 - s0)
+    above = steep * (n2 - total) + (n2 - n1) * q - (s2 - s1)
+    slope = tf.stop_gradient(((1 - taus) * below + taus * above) / total)
+    return tf.cast(loss, quantiles.dtype), tf.cast(slope, quantiles.dtype)
+
+
+# The op only scales the slope. It takes the other inputs so that it can be differentiated again.
+_loss_gradient = backend.gradient_op(
+    "RlopsQuantileLossGrad", lambda *x: quantile_loss.graph(*x[:4])[0], upstreams=1, sources=1
+)
+
+
+@tf.RegisterGradient(quantile_loss.op)
+def _gradient(node: tf.Operation, upstream: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor | None]:
+    return [_loss_gradient(upstream, *node.inputs, node.outputs[1]), None, None, None]

@@ -1,0 +1,92 @@
+"""The linear recurrence under every return estimator."""
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from rlops._core import backend
+from rlops._core.math import bootstrap, select, size, weighted
+
+_Scan = Callable[..., tf.Tensor]
+
+
+def iterate(
+    step: Callable[..., tf.Tensor], initial: tf.Tensor, inputs: Sequence[tf.Tensor], reverse: bool
+) -> tf.Tensor:
+    """Stacks `y = step(y, *rows)` over `[T, N]` inputs. Unlike `tf.scan`, it allows T = 0."""
+    steps = size(inputs[0], 0)
+    known = isinstance(steps, int)
+    if known and steps == 0:
+        return inputs[0]
+    results = tf.TensorArray(initial.dtype, steps if known else steps + 1, element_shape=initial.shape)
+    if not known:
+        # A spare row, since XLA cannot compile a read from an empty tensor even if it never runs.
+        inputs = [tf.pad(x, [[0, 1], [0, 0]]) for x in inputs]
+        results = results.write(steps, initial)
+
+    def body(i: tf.Tensor, y: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, ...]:
+        t = steps - 1 - i if reverse else i
+        y = step(y, *(tf.gather(x, t) for x in inputs))
+        y.set_shape(initial.shape)
+        return i + 1, y, results.write(t, y)
+
+    stacked = tf.while_loop(lambda i, *_: i < steps, body, (0, initial, results))[2].stack()
+    return stacked if known else stacked[:-1]
+
+
+def _loop(x: tf.Tensor, a: tf.Tensor, initial: tf.Tensor, reverse: bool) -> tf.Tensor:
+    return iterate(lambda y, x_t, a_t: bootstrap(x_t, a_t, y), initial, (x, a), reverse)
+
+
+# Eager steps cost many times more than traced ones.
+_traced_loop = tf.function(_loop, autograph=False, reduce_retracing=True)
+
+
+def _adjoint(
+    scan: _Scan, a: tf.Tensor, initial: tf.Tensor, y: tf.Tensor, upstream: tf.Tensor, reverse: bool
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The gradients by x, a and the initial value: the same scan, run the other way."""
+    zero = tf.zeros_like(initial)
+    if reverse:
+        sums = scan(_join(upstream, zero[None]), _join(zero[None], a), zero, reverse=False)
+        d_x, d_initial, carried = sums[:-1], sums[-1], _join(y, initial[None])[1:]
+    else:
+        sums = scan(_join(zero[None], upstream), _join(a, zero[None]), zero, reverse=True)
+        d_x, d_initial, carried = sums[1:], sums[0], _join(initial[None], y)[:-1]
+    carried = select(tf.not_equal(a, 0) | tf.math.is_finite(carried), carried)
+    return d_x, weighted(d_x, carried), d_initial
+
+
+def _join(*parts: tf.Tensor) -> tf.Tensor:
+    return tf.concat(parts, 0)
+
+
+@backend.primitive("RlopsRecurrence", differentiable=True)
+def recurrence(x: tf.Tensor, a: tf.Tensor, initial: tf.Tensor, *, reverse: bool) -> tf.Tensor:
+    """`y[t] = x[t] + a[t]·y[t+1]` if `reverse`, else with `y[t−1]`; `[T, N]`, from `initial` `[N]`.
+
+    Where `a[t]` is 0 the neighbour is not read, so NaN does not cross the end of an episode.
+    """
+
+    @tf.custom_gradient
+    def scan(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple[tf.Tensor, ...]]]:
+        loop = _traced_loop if tf.executing_eagerly() else _loop
+        result = loop(*map(tf.stop_gradient, inputs), reverse)
+        result.set_shape(x.shape)
+        # `y` and not `result`, since only `y` carries this gradient into higher derivatives.
+        return result, lambda g: _adjoint(recurrence.graph, a, initial, y, g, reverse)
+
+    y = scan(x, a, initial)
+    return y
+
+
+@tf.RegisterGradient(recurrence.op)
+def _gradient(node: tf.Operation, upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    _, a, initial = node.inputs
+    reverse = node.get_attr("reverse")
+    return _adjoint(recurrence.native, a, initial, node.outputs[0], upstream, reverse)
+
+
+def accumulate(x: tf.Tensor, a: tf.Tensor) -> tf.Tensor:
+    """`y[t] = x[t] + a[t]·y[t+1]` over `[T, B]`, with nothing after the last step."""
+    return recurrence(x, a, tf.zeros([size(x, 1)], x.dtype), reverse=True)

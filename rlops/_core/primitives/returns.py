@@ -1,0 +1,160 @@
+"""Return estimators over `[T, B]`: each forms `x` and `a` for the one recurrence."""
+
+import tensorflow as tf
+
+from rlops._core import backend, checks
+from rlops._core.math import at_most, bootstrap, expectation, pick, require_index, select, size, weighted
+from rlops._core.primitives.recurrence import accumulate
+
+
+def require_successors(truncated: tf.Tensor | None, next_values: tf.Tensor | None) -> None:
+    """Refuses one of the pair without the other, which would bootstrap from the wrong episode."""
+    if (truncated is None) != (next_values is None):
+        raise ValueError(
+            f"{checks.current().function}: truncated and next_values go together. After a time "
+            "limit, the next row belongs to a new episode, so next_values must give the value of "
+            "the final observation; it is read only where truncated is true."
+        )
+
+
+def advance(x: tf.Tensor, last: tf.Tensor | None = None) -> tf.Tensor:
+    """Moves `[T, ...]` one step earlier, ending with `last` or zeros."""
+    tail = tf.zeros_like(x[:1]) if last is None else last[None]
+    shifted = tf.concat([x, tail], 0)[1:]
+    shifted.set_shape(x.shape)
+    return shifted
+
+
+def successor_values(
+    values: tf.Tensor,
+    bootstrap_value: tf.Tensor,
+    truncated: tf.Tensor | None,
+    next_values: tf.Tensor | None,
+) -> tf.Tensor:
+    """The value of the observation that each step led to."""
+    require_successors(truncated, next_values)
+    following = advance(values, bootstrap_value)
+    return following if truncated is None else tf.where(truncated, next_values, following)
+
+
+def cut_trace(trace: tf.Tensor, like: tf.Tensor, truncated: tf.Tensor | None) -> tf.Tensor:
+    """Broadcasts trace coefficients to `like` `[T, B]`, with 0 at the last and truncated steps."""
+    steps = size(like, 0)
+    continues = (tf.range(steps) < steps - 1)[:, None]
+    if truncated is not None:
+        continues &= ~truncated
+    return select(continues, trace + tf.zeros_like(like))
+
+
+def off_policy_return(
+    rewards: tf.Tensor,
+    pcontinues: tf.Tensor,
+    next_values: tf.Tensor,
+    next_q: tf.Tensor,
+    trace: tf.Tensor,
+    truncated: tf.Tensor | None,
+) -> tf.Tensor:
+    """`G[t] = r[t] + γ[t]·(v[t] + c[t]·(G[t+1] − q[t]))`; v, q and c describe the next state."""
+    trace = cut_trace(trace, rewards, truncated)
+    x = bootstrap(rewards, pcontinues, next_values - weighted(trace, next_q))
+    return accumulate(x, weighted(pcontinues, trace))
+
+
+def lambda_return(
+    rewards: tf.Tensor,
+    pcontinues: tf.Tensor,
+    next_values: tf.Tensor,
+    lambda_: tf.Tensor,
+    truncated: tf.Tensor | None,
+) -> tf.Tensor:
+    """`G[t] = r[t] + γ[t]·((1 − λ[t])·v[t] + λ[t]·G[t+1])`; at λ = 1 inner values go unread."""
+    lambda_ = cut_trace(lambda_, rewards, truncated)
+    x = bootstrap(rewards, pcontinues, weighted(1 - lambda_, next_values))
+    return accumulate(x, weighted(pcontinues, lambda_))
+
+
+def _carry(pcontinues: tf.Tensor, lambda_: tf.Tensor, truncated: tf.Tensor | None) -> tf.Tensor:
+    carry = weighted(pcontinues, lambda_)
+    return carry if truncated is None else select(~truncated, carry)
+
+
+@backend.primitive("RlopsGae", differentiable=False)
+def gae(
+    rewards: tf.Tensor,
+    pcontinues: tf.Tensor,
+    values: tf.Tensor,
+    next_values: tf.Tensor,
+    lambda_: tf.Tensor,
+    truncated: tf.Tensor | None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Generalised advantages, and the returns that they imply."""
+    deltas = bootstrap(rewards, pcontinues, next_values) - values
+    advantages = accumulate(deltas, _carry(pcontinues, lambda_, truncated))
+    return advantages, advantages + values
+
+
+def weighted_vtrace(
+    deltas: tf.Tensor,
+    pcontinues: tf.Tensor,
+    lambda_: tf.Tensor,
+    truncated: tf.Tensor | None,
+    weights: tuple[tf.Tensor, tf.Tensor, tf.Tensor],
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`vs − V` and the advantages, from TD errors and the three clipped weights (ρ, c, ρ_pg)."""
+    rho, c, pg_rho = weights
+    carry = _carry(pcontinues, lambda_, truncated)
+    errors = accumulate(weighted(rho, deltas), carry * c)
+    return errors, weighted(pg_rho, deltas + weighted(carry, advance(errors)))
+
+
+@backend.primitive("RlopsVtrace", differentiable=False)
+def vtrace(
+    log_rhos: tf.Tensor,
+    discounts: tf.Tensor,
+    rewards: tf.Tensor,
+    values: tf.Tensor,
+    bootstrap_value: tf.Tensor,
+    lambda_: tf.Tensor,
+    clip_rho: tf.Tensor | None,
+    clip_pg_rho: tf.Tensor | None,
+    truncated: tf.Tensor | None,
+    next_values: tf.Tensor | None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """V-trace's value targets and policy-gradient advantages."""
+    rhos = tf.exp(log_rhos)
+    rho, pg_rho = (rhos if top is None else at_most(rhos, top) for top in (clip_rho, clip_pg_rho))
+    following = successor_values(values, bootstrap_value, truncated, next_values)
+    deltas = bootstrap(rewards, discounts, following) - values
+    weights = (rho, at_most(rhos, 1.0), pg_rho)
+    errors, advantages = weighted_vtrace(deltas, discounts, lambda_, truncated, weights)
+    return values + errors, advantages
+
+
+def retrace_weight(target: tf.Tensor, behaviour: tf.Tensor) -> tf.Tensor:
+    """`min(1, π/μ)`, and 0 wherever π is 0."""
+    full, cut = target >= behaviour, tf.equal(target, 0)
+    # Constants go in where the ratio is not taken, so that 0/0 stays out of the gradient too.
+    return select(~cut, select(~(full | cut), target, 1) / select(~(full | cut), behaviour, 1))
+
+
+@backend.primitive("RlopsRetraceTarget", differentiable=False)
+def retrace_target(
+    lambda_: tf.Tensor,
+    rewards: tf.Tensor,
+    pcontinues: tf.Tensor,
+    target_policy: tf.Tensor,
+    behaviour_policy: tf.Tensor,
+    q_values: tf.Tensor,
+    actions: tf.Tensor,
+    truncated: tf.Tensor | None,
+    *,
+    argument: str,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Retrace's targets and trace coefficients. The last five inputs describe the next state."""
+    taken = pick(target_policy, actions)
+    trace = lambda_ * retrace_weight(taken, behaviour_policy)
+    expected = expectation(target_policy, q_values)
+    next_q = pick(q_values, actions)
+    # An action out of range spoils its step even where the trace is cut and it goes unread.
+    rewards = require_index(rewards, actions, size(q_values, -1), argument)
+    return off_policy_return(rewards, pcontinues, expected, next_q, trace, truncated), trace

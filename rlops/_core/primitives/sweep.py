@@ -1,0 +1,42 @@
+"""The backward sweep over stored action values. Its `max` makes it no linear recurrence."""
+
+import numpy as np
+import tensorflow as tf
+
+from rlops._core import backend
+from rlops._core.math import at_least, bootstrap, one_hot, require_index, select, size, take_greedy
+from rlops._core.math import pick
+from rlops._core.primitives.recurrence import iterate
+
+
+@backend.primitive("RlopsBackwardSweep", differentiable=False)
+def backward_sweep(
+    q_values: tf.Tensor,
+    actions: tf.Tensor,
+    rewards: tf.Tensor,
+    pcontinues: tf.Tensor,
+    truncated: tf.Tensor | None,
+    next_values: tf.Tensor | None,
+    *,
+    argument: str,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The updated `[T+1, B, A]` values, and the absolute changes `[T, B]`."""
+    old, count = q_values[:-1], size(q_values, 2)
+    rewards = require_index(rewards, actions, count, argument)
+    if truncated is not None:
+        rewards = tf.where(truncated, bootstrap(rewards, pcontinues, next_values), rewards)
+        pcontinues = select(~truncated, pcontinues)
+
+    # Only the taken action changes, so the best of the others is known before the loop.
+    taken = one_hot(actions, count)
+    others = tf.concat([select(~taken, old, -np.inf), q_values[-1:]], 0)
+    rivals = take_greedy(others, others)[0][1:]
+
+    def step(later: tf.Tensor, reward: tf.Tensor, pcont: tf.Tensor, rival: tf.Tensor) -> tf.Tensor:
+        return bootstrap(reward, pcont, at_least(rival, later))
+
+    nothing = tf.fill([size(rewards, 1)], tf.constant(-np.inf, rewards.dtype))
+    new = iterate(step, nothing, (rewards, pcontinues, rivals), True)
+    spoilt = ~tf.reduce_any(taken, 2, keepdims=True)
+    swept = tf.concat([tf.where(taken | spoilt, new[..., None], old), q_values[-1:]], 0)
+    return swept, tf.abs(new - pick(old, actions))

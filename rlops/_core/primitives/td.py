@@ -1,0 +1,56 @@
+"""One-step targets and the loss on the value of the action taken."""
+
+import tensorflow as tf
+
+from rlops._core import backend
+from rlops._core.math import bootstrap, huber, take, take_greedy
+
+
+@backend.primitive("RlopsGreedyTarget", differentiable=False)
+def greedy_target(
+    rewards: tf.Tensor,
+    pcontinues: tf.Tensor,
+    q_values: tf.Tensor,
+    selector: tf.Tensor | None,
+    legal: tf.Tensor | None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`r + γ·Q(a*)` and `a*`, the legal action best by `selector` (by default, by Q itself)."""
+    selector = q_values if selector is None else selector
+    value, action = take_greedy(q_values, selector, legal, tf.not_equal(pcontinues, 0))
+    return bootstrap(rewards, pcontinues, value), action
+
+
+def td_loss(
+    prediction: tf.Tensor, target: tf.Tensor, huber_delta: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The squared or Huber loss, and the error `target − prediction`."""
+    error = target - prediction
+    return huber(error, None if huber_delta is None else tf.stop_gradient(huber_delta)), error
+
+
+@backend.primitive("RlopsActionTdLoss", differentiable=True)
+def action_td_loss(
+    q_values: tf.Tensor,
+    target: tf.Tensor,
+    actions: tf.Tensor,
+    huber_delta: tf.Tensor | None,
+    *,
+    argument: str,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`td_loss` of `q_values` `[..., A]` at `actions`. The caller stops the target's gradient."""
+    return td_loss(take(q_values, actions, argument), target, huber_delta)
+
+
+def _twin(*inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return action_td_loss.graph(*(*inputs, None)[:4], argument="actions")
+
+
+_loss_gradient = backend.gradient_op("RlopsActionTdLossGrad", _twin, upstreams=2, sources=2)
+
+
+@tf.RegisterGradient(action_td_loss.op)
+def _gradient(node: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor | None]:
+    q_values, target, actions, *delta = node.inputs
+    d_loss, d_error = (tf.zeros_like(target) if g is None else g for g in upstream)
+    gradients = _loss_gradient(d_loss, d_error, q_values, target, actions, delta)
+    return [*gradients, None, *[None] * len(delta)]

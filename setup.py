@@ -1,0 +1,90 @@
+"""Adds the native library to the package; pyproject.toml has the rest.
+
+docs/install.md lists the RLOPS_* variables that are read here.
+"""
+
+import os
+import runpy
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import setuptools
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).resolve().parent
+MODE = os.environ.get("RLOPS_BUILD_NATIVE") or "auto"
+if MODE not in ("auto", "require", "skip"):
+    sys.exit(f"RLOPS_BUILD_NATIVE must be auto, require or skip; got {MODE!r}")
+
+SKIPPED = (
+    "This is the pure-Python build of rlops, which has no native library. For the native kernels, "
+    "install the wheel for this platform, or install from source with a C++17 compiler."
+)
+FAILED = (
+    "The native library was not built when rlops was installed: {error}\n"
+    "Install a C++17 compiler, or name one in CXX, and reinstall rlops with `pip install "
+    "--force-reinstall --no-deps --no-cache-dir PATH`. RLOPS_BACKEND=graph silences this."
+)
+
+
+class Distribution(setuptools.Distribution):
+    def has_ext_modules(self) -> bool:
+        return True
+
+
+class BuildNative(build_ext):
+    """Puts the libraries in the package, or a note that tells the loader why there is none."""
+
+    def run(self) -> None:
+        in_place = self.inplace or self.editable_mode
+        package = (ROOT if in_place else Path(self.build_lib)) / "rlops" / "_core"
+        package.mkdir(parents=True, exist_ok=True)
+        for note in package.glob("native_*.txt"):
+            note.unlink()
+        if MODE == "skip":
+            (package / "native_skipped.txt").write_text(SKIPPED, "utf-8")
+        elif prebuilt := os.environ.get("RLOPS_PREBUILT"):
+            for library in prebuilt.split(os.pathsep):
+                shutil.copyfile(library, package / Path(library).name)
+        else:
+            self.compile(ROOT / "out" / "objects" if in_place else Path(self.build_temp), package)
+
+    def compile(self, scratch: Path, package: Path) -> None:
+        native = runpy.run_path(str(ROOT / "tools" / "native.py"))
+        try:
+            native["build_library"](
+                native["host_toolchain"](), scratch, package / native["LIBRARY"]
+            )
+        except native["BuildError"] as error:
+            if MODE == "require":
+                sys.exit(f"error: {error}")
+            note = FAILED.format(error=str(error)[:2000])
+            print(f"warning: {note}", file=sys.stderr)
+            (package / "native_failed.txt").write_text(note, "utf-8")
+
+
+class Wheel(bdist_wheel):
+    """The library holds no Python symbols, so one wheel serves every Python 3."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.root_is_pure = MODE == "skip"
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", os.environ.get("RLOPS_WHEEL_PLATFORM") or super().get_tag()[2]
+
+
+# The default, build/, is the file BUILD on a disk that ignores case. A new folder also keeps one
+# build's library out of the next one's wheel.
+with tempfile.TemporaryDirectory() as build_base:
+    setuptools.setup(
+        distclass=Distribution,
+        cmdclass={"build_ext": BuildNative, "bdist_wheel": Wheel},
+        options={
+            "build": {"build_base": build_base},
+            "egg_info": {"tag_build": os.environ.get("RLOPS_WHEEL_VARIANT", "")},
+        },
+    )

@@ -1,0 +1,153 @@
+"""Compiles the CPU library without Bazel, for pip, `make native` and the release wheels.
+
+Needs a C++17 compiler and the standard library only: no TensorFlow and no headers of it.
+"""
+
+import argparse
+import concurrent.futures
+import dataclasses
+import hashlib
+import os
+import platform
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+LIBRARY = "librlops_cpu.so"
+_DEFS = runpy.run_path(str(ROOT / "build_defs" / "sources.bzl"))
+
+
+class BuildError(Exception):
+    """There is no compiler, or it refused."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Toolchain:
+    """A compiler command and what it builds for: "linux" or "macos", on "x86_64" or another."""
+
+    command: tuple[str, ...]
+    system: str
+    machine: str
+    link_flags: tuple[str, ...] = ()
+
+
+def host_toolchain() -> Toolchain:
+    """The compiler in `CXX`, else the first usual one on the path."""
+    system = {"Linux": "linux", "Darwin": "macos"}.get(platform.system())
+    if system is None:
+        raise BuildError(f"the native library supports Linux and macOS, not {platform.system()}")
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    candidates = [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]
+    for command in candidates:
+        if shutil.which(command[0]):
+            # An Intel Python under Rosetta would otherwise get an arm64 library.
+            target = ["-arch", platform.machine()] if system == "macos" else []
+            return Toolchain((*command, *target), system, platform.machine())
+    tried = ", ".join(command[0] for command in candidates)
+    raise BuildError(f"no C++ compiler was found (tried {tried})")
+
+
+def zig_toolchain(target: str) -> Toolchain:
+    """Cross-compiles with the `ziglang` package, for a target such as "aarch64-linux-gnu.2.17"."""
+    machine, system = target.split(".")[0].split("-")[:2]
+    command = (sys.executable, "-m", "ziglang", "c++", "-target", target, "-g0")
+    return Toolchain(command, system, machine, ("-s",))
+
+
+def build_library(toolchain: Toolchain, scratch: Path, output: Path) -> None:
+    """Builds the op library, reusing the objects in `scratch` that are up to date."""
+    version = (ROOT / "rlops" / "_core" / "VERSION").read_text().strip()
+    stamp = _compile(toolchain, scratch, "build_defs/stamp.cc", f'-DRLOPS_STAMP="rlops={version}"')
+    inputs = [stamp, *_compile_all(toolchain, scratch, _DEFS["CPU_SOURCES"])]
+    if toolchain.system == "linux":
+        soname = _DEFS["TENSORFLOW_SONAME"]
+        empty = _compile(toolchain, scratch, "build_defs/stub.cc")
+        stub = empty.with_name(soname)
+        _link(toolchain, ["-shared", f"-Wl,-soname,{soname}"], [empty], stub)
+        inputs.append(stub)
+    _link(toolchain, _DEFS["LINK_FLAGS"][toolchain.system], inputs, output)
+
+
+def build_kernel_test(toolchain: Toolchain, scratch: Path, output: Path) -> None:
+    """Builds the test program that runs the kernels without TensorFlow."""
+    sources = ["tests/native/kernel_test.cc", *_DEFS["KERNEL_SOURCES"]]
+    _link(toolchain, ["-pthread"], _compile_all(toolchain, scratch, sources), output)
+
+
+def _compile_all(toolchain: Toolchain, scratch: Path, sources: list[str]) -> list[Path]:
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(lambda source: _compile(toolchain, scratch, source), sources))
+
+
+def _compile(toolchain: Toolchain, scratch: Path, source: str, *extra: str) -> Path:
+    command = [*toolchain.command, *_DEFS["COMPILE_FLAGS"], *extra, "-I."]
+    command += shlex.split(os.environ.get("CXXFLAGS", ""))
+    if toolchain.machine == "x86_64":
+        for ending, flags in _DEFS["X86_64_FLAGS"].items():
+            command += flags if source.endswith(ending) else []
+    command += ["-c", source]
+    # The name holds the command, so a change of compiler or flags never meets an old object.
+    digest = hashlib.sha256(shlex.join(command).encode()).hexdigest()[:12]
+    output = scratch.resolve() / f"{Path(source).stem}-{digest}.o"
+    depfile = output.with_suffix(".d")
+    if not (depfile.exists() and _is_newer(output, _dependencies(depfile))):
+        _run([*command, "-MMD", "-MT", "object", "-MF", str(depfile)], output)
+    return output
+
+
+def _link(toolchain: Toolchain, flags: list[str], inputs: list[Path], output: Path) -> None:
+    command = [*toolchain.command, *flags, *toolchain.link_flags]
+    _run([*command, *shlex.split(os.environ.get("LDFLAGS", "")), *map(str, inputs)], output)
+
+
+def _dependencies(depfile: Path) -> list[Path]:
+    return [ROOT / name for name in shlex.split(depfile.read_text().replace("\\\n", " "))[1:]]
+
+
+def _is_newer(output: Path, inputs: list[Path]) -> bool:
+    try:
+        return bool(inputs) and output.stat().st_mtime > max(p.stat().st_mtime for p in inputs)
+    except FileNotFoundError:
+        return False
+
+
+def _run(command: list[str], output: Path) -> None:
+    """Renames the result into place: overwriting a loaded library would crash its process."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=output.resolve().parent) as directory:
+        partial = Path(directory, output.name)
+        try:
+            result = subprocess.run([*command, "-o", partial], cwd=ROOT, capture_output=True)
+        except OSError as error:
+            raise BuildError(f"{command[0]} did not start: {error}") from error
+        messages = result.stderr.decode(errors="replace")
+        if result.returncode:
+            raise BuildError(f"`{shlex.join(command)}` failed:\n{messages.strip()}")
+        print(messages, end="", file=sys.stderr)
+        partial.replace(output)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--zig", metavar="TARGET", help="cross-compile for this zig target")
+    parser.add_argument("--kernel-test", action="store_true", help="build the test program instead")
+    parser.add_argument("--output", type=Path, help="default: where a checkout loads or tests it")
+    args = parser.parse_args()
+    scratch = ROOT / "out" / "objects"
+    try:
+        toolchain = zig_toolchain(args.zig) if args.zig else host_toolchain()
+        if args.kernel_test:
+            build_kernel_test(toolchain, scratch, args.output or ROOT / "out" / "kernel_test")
+        else:
+            build_library(toolchain, scratch, args.output or ROOT / "rlops" / "_core" / LIBRARY)
+    except BuildError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
