@@ -6,6 +6,7 @@ PYTHON ?= python3
 SEED ?= 0
 VENV ?= .venv
 RLAX_VENV ?= .venv-rlax
+TOOLS ?= .venv-tools
 PY = $(VENV)/bin/python
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
@@ -13,6 +14,12 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 needs = $(if $(filter file,$(origin VENV)),$(addprefix $(VENV)/.has-,$(1)))
 # Runs a program of the environment, even one that starts others by name.
 in_venv = PATH="$(abspath $(VENV))/bin:$$PATH"
+needs_rlax = $(filter .venv-rlax/.ready,$(RLAX_VENV)/.ready)
+rlax_python = $(abspath $(RLAX_VENV))/bin/python
+# Bazel and actionlint are not on PyPI. They come from conda-forge, unless you set these two.
+needs_tools = $(if $(filter file,$(origin BAZEL)),$(filter .venv-tools/.ready,$(TOOLS)/.ready))
+export BAZEL ?= micromamba run -p $(abspath $(TOOLS)) bazel
+export ACTIONLINT ?= $(abspath $(TOOLS))/bin/actionlint
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
@@ -30,6 +37,10 @@ help: ## List the targets
 	PYTHON="$(PYTHON)" tools/make_env.sh .venv-rlax rlax==0.1.9
 	@touch $@
 
+.venv-tools/.ready:
+	micromamba create --quiet --yes -p $(abspath .venv-tools) -c conda-forge bazel=7.7.1 actionlint
+	@touch $@
+
 native: ## Build the CPU library in place; needs only a C++ compiler
 	$(PYTHON) tools/native.py
 
@@ -37,8 +48,8 @@ demo: $(call needs,agents) native ## Train C51 on CartPole; SEED=0
 	$(PY) -m rlops.cli train --agent c51 --env CartPole-v1 --seed $(SEED) \
 	  --out out/demo-$(SEED) --overwrite
 
-test: $(call needs,test) $(filter .venv-rlax/.ready,$(RLAX_VENV)/.ready) native ## Run the tests; ARGS= goes to pytest
-	RLOPS_RLAX_PYTHON="$(abspath $(RLAX_VENV))/bin/python" $(in_venv) python -m pytest -n 2 $(ARGS)
+test: $(call needs,test) $(needs_rlax) native ## Run the tests; ARGS= goes to pytest
+	RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest -n 2 $(ARGS)
 
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 
@@ -53,11 +64,13 @@ lint: $(call needs,dev) ## Check style, types and the order of imports
 wheels: $(call needs,dev) ## Build the sdist and the wheels into dist/; WHEELS= picks some
 	$(PY) -m tools.wheels $(WHEELS)
 
-check-install: $(call needs,dev) ## Install through Bazel and git in new environments, and test there
-	$(PY) -m pytest tests/packaging -m "slow and not release" $(ARGS)
+check_packaging = RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest tests/packaging
 
-check-wheels: wheels ## Build dist/, and run every packaging check
-	$(PY) -m pytest tests/packaging -m slow $(ARGS)
+check-install: $(call needs,dev) $(needs_tools) ## Install by Bazel, git and the x86-64 wheel, and test each
+	$(check_packaging) -m "slow and not release" --durations=10 $(ARGS)
+
+check-wheels: $(call needs,dev) $(needs_tools) $(needs_rlax) ## Build dist/, and run every packaging check
+	$(check_packaging) -m slow --durations=10 $(ARGS)
 
 clean: ## Remove what was built, but not the environments
 	rm -rf out dist rlops/_core/*.so rlops/_core/native_*.txt

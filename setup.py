@@ -50,10 +50,11 @@ class BuildNative(build_ext):
             for library in prebuilt.split(os.pathsep):
                 shutil.copyfile(library, package / Path(library).name)
         else:
-            self.compile(ROOT / "out" / "objects" if in_place else Path(self.build_temp), package)
+            self.compile(package, in_place)
 
-    def compile(self, scratch: Path, package: Path) -> None:
+    def compile(self, package: Path, in_place: bool) -> None:
         native = runpy.run_path(str(ROOT / "tools" / "native.py"))
+        scratch = native["OBJECTS"] if in_place else Path(self.build_temp)
         try:
             native["build_library"](
                 native["host_toolchain"](), scratch, package / native["LIBRARY"]

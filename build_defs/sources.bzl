@@ -1,6 +1,6 @@
 """The one list of native sources and flags.
 
-Bazel loads this file, and tools/native.py runs it as Python, so it holds only constants.
+Bazel loads this file, and tools/native.py runs it as Python, so it keeps to what both understand.
 """
 
 # Free of TensorFlow, so that tests/native/kernel_test.cc links them. Keep the sources with wider
@@ -33,6 +33,7 @@ COMPILE_FLAGS = [
     "-pthread",
     "-Wall",
     "-Wno-psabi",
+    "-I.",
 ]
 
 # By the ending of a source's name, on x86-64 only. Elsewhere those sources hold an empty table.
@@ -40,6 +41,11 @@ X86_64_FLAGS = {
     "_avx2.cc": ["-mavx2", "-mfma"],
     "_avx512.cc": ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mfma"],
 }
+
+def compile_flags(source, machine):
+    """Returns the flags for one source on one kind of processor."""
+    wider = X86_64_FLAGS.items() if machine == "x86_64" else []
+    return COMPILE_FLAGS + [flag for end, flags in wider if source.endswith(end) for flag in flags]
 
 # On Linux the library is linked against an empty stub with this soname. It then binds, with no
 # symbol versions, to whichever TensorFlow the process has loaded.

@@ -19,6 +19,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LIBRARY = "librlops_cpu.so"
+OBJECTS = ROOT / "out" / "objects"
+VERSION = (ROOT / "rlops" / "_core" / "VERSION").read_text().strip()
 _DEFS = runpy.run_path(str(ROOT / "build_defs" / "sources.bzl"))
 
 
@@ -61,8 +63,7 @@ def zig_toolchain(target: str) -> Toolchain:
 
 def build_library(toolchain: Toolchain, scratch: Path, output: Path) -> None:
     """Builds the op library, reusing the objects in `scratch` that are up to date."""
-    version = (ROOT / "rlops" / "_core" / "VERSION").read_text().strip()
-    stamp = _compile(toolchain, scratch, "build_defs/stamp.cc", f'-DRLOPS_STAMP="rlops={version}"')
+    stamp = _compile(toolchain, scratch, "build_defs/stamp.cc", f'-DRLOPS_STAMP="rlops={VERSION}"')
     inputs = [stamp, *_compile_all(toolchain, scratch, _DEFS["CPU_SOURCES"])]
     if toolchain.system == "linux":
         soname = _DEFS["TENSORFLOW_SONAME"]
@@ -85,12 +86,8 @@ def _compile_all(toolchain: Toolchain, scratch: Path, sources: list[str]) -> lis
 
 
 def _compile(toolchain: Toolchain, scratch: Path, source: str, *extra: str) -> Path:
-    command = [*toolchain.command, *_DEFS["COMPILE_FLAGS"], *extra, "-I."]
-    command += shlex.split(os.environ.get("CXXFLAGS", ""))
-    if toolchain.machine == "x86_64":
-        for ending, flags in _DEFS["X86_64_FLAGS"].items():
-            command += flags if source.endswith(ending) else []
-    command += ["-c", source]
+    command = [*toolchain.command, *_DEFS["compile_flags"](source, toolchain.machine), *extra]
+    command += [*shlex.split(os.environ.get("CXXFLAGS", "")), "-c", source]
     # The name holds the command, so a change of compiler or flags never meets an old object.
     digest = hashlib.sha256(shlex.join(command).encode()).hexdigest()[:12]
     output = scratch.resolve() / f"{Path(source).stem}-{digest}.o"
@@ -138,13 +135,12 @@ def main() -> None:
     parser.add_argument("--kernel-test", action="store_true", help="build the test program instead")
     parser.add_argument("--output", type=Path, help="default: where a checkout loads or tests it")
     args = parser.parse_args()
-    scratch = ROOT / "out" / "objects"
     try:
         toolchain = zig_toolchain(args.zig) if args.zig else host_toolchain()
         if args.kernel_test:
-            build_kernel_test(toolchain, scratch, args.output or ROOT / "out" / "kernel_test")
+            build_kernel_test(toolchain, OBJECTS, args.output or ROOT / "out" / "kernel_test")
         else:
-            build_library(toolchain, scratch, args.output or ROOT / "rlops" / "_core" / LIBRARY)
+            build_library(toolchain, OBJECTS, args.output or ROOT / "rlops" / "_core" / LIBRARY)
     except BuildError as error:
         sys.exit(f"error: {error}")
 

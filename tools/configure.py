@@ -1,0 +1,92 @@
+"""Writes .configured.bazelrc for the active Python. PYTHON, CXX and BAZEL choose other programs."""
+
+import argparse
+import importlib.util
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import native
+
+OUTPUT = native.ROOT / ".configured.bazelrc"
+OLDEST_TENSORFLOW = (2, 16)
+
+
+def find_tensorflow() -> tuple[str, Path] | None:
+    """The version and folder of this Python's TensorFlow, whichever package provides it."""
+    spec = importlib.util.find_spec("tensorflow")
+    if spec is None or spec.origin is None:
+        return None
+    folder = Path(spec.origin).parent
+    # Importing it would take seconds. Its distribution may be tensorflow-cpu, tf-nightly or another.
+    for record in sorted(folder.parent.glob("t*.dist-info/RECORD")):
+        if re.search(r"^tensorflow/__init__\.py,", record.read_text("utf-8"), re.MULTILINE):
+            return record.parent.stem.partition("-")[2], folder
+    import tensorflow as tf
+
+    return tf.__version__, folder
+
+
+def describe_tensorflow() -> str:
+    found = find_tensorflow()
+    if found is None:
+        return "none; the CPU library builds without it, and pip will install it with the wheel"
+    version, folder = found
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_TENSORFLOW:
+        oldest = ".".join(map(str, OLDEST_TENSORFLOW))
+        raise native.BuildError(
+            f"rlops needs TensorFlow {oldest} or later, and {sys.executable} has {version}. "
+            "Upgrade it, or activate another environment."
+        )
+    return f"{version} in {folder}"
+
+
+def bazel_version() -> int | None:
+    """Bazel's major version, or None if it does not run."""
+    command = [*shlex.split(os.environ.get("BAZEL") or "bazel"), "--version"]
+    try:
+        text = subprocess.run(command, capture_output=True, text=True, cwd=native.ROOT).stdout
+    except OSError:
+        return None
+    match = re.search(r"(\d+)\.\d+", text)
+    return int(match[1]) if match else None
+
+
+def offline_flags(bazel: int | None) -> list[str]:
+    """Keeps Bazel from its registry of modules. Each version refuses the flags of the others."""
+    if bazel == 8:
+        return ["--noenable_bzlmod", "--enable_workspace", "--incompatible_autoload_externally="]
+    return ["--noenable_bzlmod"] if bazel in (7, None) else []
+
+
+def main() -> None:
+    argparse.ArgumentParser(prog="configure.sh", description=__doc__).parse_args()
+    try:
+        tensorflow, toolchain = describe_tensorflow(), native.host_toolchain()
+    except native.BuildError as error:
+        sys.exit(f"error: {error}")
+    bazel = bazel_version()
+    settings = {
+        "RLOPS_PYTHON": sys.executable,
+        "RLOPS_CXX": shlex.join(toolchain.command),
+        "RLOPS_SYSTEM": toolchain.system,
+        "RLOPS_MACHINE": toolchain.machine,
+    }
+    lines = ["# Written by configure.sh."]
+    lines += [f"common {flag}" for flag in offline_flags(bazel)]
+    flags = [f"--action_env=PATH={os.environ.get('PATH', os.defpath)}"]
+    flags += [f"--define={name}={value}" for name, value in settings.items()]
+    lines += [f"build {shlex.quote(flag)}" for flag in flags]
+    OUTPUT.write_text("\n".join(lines) + "\n", "utf-8")
+    print(f"Python:     {sys.executable}")
+    print(f"TensorFlow: {tensorflow}")
+    print(f"Compiler:   {settings['RLOPS_CXX']}")
+    print(f"Bazel:      {bazel or 'not found; assuming 7, so run this again if you install another'}")
+    print("Next:       bazel build -c opt :build_pip_pkg && ./bazel-bin/build_pip_pkg dist")
+
+
+if __name__ == "__main__":
+    main()
