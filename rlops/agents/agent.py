@@ -1,7 +1,7 @@
 """What the training loops ask of an agent."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,20 +34,25 @@ class Loop(abc.ABC):
 
 
 class Agent(abc.ABC):
-    """Networks and their loss. Every network, optimiser and variable attribute is checkpointed."""
+    """Networks and their loss. Every network, optimiser and variable attribute is checkpointed.
+
+    Attributes:
+      policy: acts without exploring, gives values with its actions, and exports itself.
+      native_ops: the native kernels in the graphs that `function` has traced.
+    """
 
     settings_class: ClassVar[type[Settings]]
     default_steps: ClassVar[int]
     actions_needed: ClassVar[str]
     supports_workers: ClassVar[bool] = False
 
-    #: The policy object that gives Q-values with each action; None if the agent learns no Q.
-    policy: Any = None
+    policy: Any
 
     def __init__(
         self, observation_space: Any, action_space: Any, settings: Any, rng: np.random.Generator
     ) -> None:
         self.settings = settings
+        self.native_ops: set[str] = set()
 
     @staticmethod
     @abc.abstractmethod
@@ -55,12 +60,20 @@ class Agent(abc.ABC):
         """Whether the agent can act in this space; `actions_needed` says the same in words."""
 
     @abc.abstractmethod
-    def greedy(self, observation: Any) -> tf.Tensor:
-        """The best actions for observations `[B, ...]`, with no exploration."""
-
-    @abc.abstractmethod
     def make_loop(self, envs: Environments, rng: np.random.Generator) -> Loop:
         """The loop that trains this kind of agent."""
+
+    def function(self, body: Callable[..., Any]) -> Callable[..., Any]:
+        """`tf.function(body)`, which also notes the native kernels that its graph holds."""
+
+        def traced(*args: Any) -> Any:
+            result = body(*args)
+            graph = tf.compat.v1.get_default_graph().as_graph_def()
+            for nodes in graph.node, *(inner.node_def for inner in graph.library.function):
+                self.native_ops.update(node.op for node in nodes if node.op.startswith("Rlops"))
+            return result
+
+        return tf.function(traced, autograph=False)
 
     @property
     def variables(self) -> dict[str, tf.Variable]:
@@ -69,7 +82,7 @@ class Agent(abc.ABC):
         for name, value in vars(self).items():
             if isinstance(value, tf.Variable):
                 found[name] = value
-            elif isinstance(value, tf.Module | Optimizer) and name != "policy":
+            elif isinstance(value, tf.Module | Optimizer):
                 found.update({f"{name}/{i}": v for i, v in enumerate(value.variables)})
         return found
 
@@ -82,9 +95,9 @@ class Agent(abc.ABC):
             variable.assign(arrays[name])
 
 
-def draw_seed(rng: np.random.Generator) -> np.ndarray:
-    """A seed for TensorFlow's stateless random ops, so that `rng` is a run's only randomness."""
-    return rng.integers(2**31, size=2, dtype=np.int32)
+def draw_seed(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """Seeds for TensorFlow's stateless random ops, so that `rng` is a run's only randomness."""
+    return rng.integers(2**31, size=(*shape, 2), dtype=np.int32)
 
 
 def stack(steps: list[Any]) -> Any:
@@ -97,6 +110,6 @@ def require_finite(values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         if not np.isfinite(value).all():
             raise RunError(
-                f"Training diverged: {name} is not finite. Check the environment's rewards and "
-                "observations, or lower learning_rate."
+                f"Training diverged: {name} is not finite. Lower learning_rate, or scale the "
+                "environment's rewards and observations down."
             )

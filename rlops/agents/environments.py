@@ -9,7 +9,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+import rlops.agents.regulator  # noqa: F401 (registers it with Gymnasium)
 from rlops.agents.errors import RunError
+from rlops.agents.settings import require_number
 
 # Without a limit, a greedy policy that walks into a wall would be evaluated for ever.
 EVALUATION_STEP_LIMIT = 10_000
@@ -43,6 +45,11 @@ def make_env(env_id: str, options: Mapping[str, Any] | None = None) -> gym.Env:
     return env
 
 
+def stored_dtype(space: gym.Space) -> type:
+    """Bytes stay bytes. Networks compute in float32, so nothing wider is worth storing."""
+    return np.uint8 if space.dtype == np.uint8 else np.float32
+
+
 class Transition(NamedTuple):
     """One step of `B` environments; stacked over time, each field is `[T, B, ...]`."""
 
@@ -66,10 +73,7 @@ class Environments:
         self._rng = rng
         self.observation_space = self._envs[0].observation_space
         self.action_space = self._envs[0].action_space
-        spec = self._envs[0].spec
-        self.time_limit = spec.max_episode_steps if spec else None
-        # Networks compute in float32, so nothing wider is worth storing.
-        dtype = np.uint8 if self.observation_space.dtype == np.uint8 else np.float32
+        dtype = stored_dtype(self.observation_space)
         self.observation = np.empty((count, *(self.observation_space.shape or ())), dtype)
         self.finished_returns: list[float] = []
         self._seeds = np.zeros(count, np.int64)
@@ -92,6 +96,8 @@ class Environments:
             if terminated[i] or truncated[i]:
                 self.finished_returns.append(float(self._returns[i]))
                 self._reset(i, self._rng.integers(2**31))
+        if not all(np.isfinite(x).all() for x in (reward, next_observation, self.observation)):
+            raise RunError("The environment gave a reward or an observation that is not finite.")
         return Transition(observation, action, reward, next_observation, terminated, truncated)
 
     def state(self) -> dict[str, np.ndarray]:
@@ -150,14 +156,20 @@ def evaluate(
 
     Every episode runs in its own new environment, so short episodes are not over-counted.
     """
-    with contextlib.closing(Environments(make, episodes, np.random.default_rng(seed))) as envs:
+    require_number("episodes", episodes, int, 1)
+
+    def make_limited() -> gym.Env:
+        env = make()
+        limited = env.spec and env.spec.max_episode_steps
+        return env if limited else gym.wrappers.TimeLimit(env, EVALUATION_STEP_LIMIT)
+
+    rng = np.random.default_rng(seed)
+    with contextlib.closing(Environments(make_limited, episodes, rng)) as envs:
         returns, running = np.zeros(episodes), np.ones(episodes, bool)
-        for _ in range(envs.time_limit or EVALUATION_STEP_LIMIT):
+        while running.any():
             step = envs.step(np.asarray(act(envs.observation)))
             returns[running] += step.reward[running]
             running &= ~(step.terminated | step.truncated)
-            if not running.any():
-                break
         return returns
 
 

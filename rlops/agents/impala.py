@@ -37,6 +37,7 @@ class Impala(OnPolicyAgent):
         self.stale_actor = Actor(observation_space, action_space, settings, rng)
         self.updates_since_copy = tf.Variable(0, dtype=tf.int64, trainable=False)
         rlops.update_target_variables(self.stale_actor.variables, self.actor.variables)
+        self._update = self.function(self.update)
 
     def explore(self, observation: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
         return self.stale_actor.sample(observation, seed)
@@ -82,8 +83,8 @@ class Impala(OnPolicyAgent):
             "abs_log_rho": tf.reduce_mean(tf.abs(log_rhos)),
         }
 
-    @tf.function(autograph=False)
-    def _update(self, rollout: Rollout, progress: Any) -> Metrics:
+    def update(self, rollout: Rollout, progress: Any) -> Metrics:
+        """One gradient step, and every `actor_lag` of them a copy to the actors."""
         with tf.GradientTape() as tape:
             loss, metrics = self.loss(rollout)
         self.optimizer.minimize(loss, tape, progress)

@@ -9,6 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 from gymnasium import spaces
 
+from rlops.agents.environments import stored_dtype
 from rlops.agents.settings import Settings
 
 # Channels, kernel and stride of Mnih et al., 2015, and the smallest image that they fit.
@@ -37,6 +38,7 @@ class Network(snt.Module):
         super().__init__()
         shape = observation_space.shape
         is_image = len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE
+        self.observation_spec = tf.TensorSpec(shape, stored_dtype(observation_space))
         self._input_scale = 1 / 255 if observation_space.dtype == np.uint8 else 1.0
         self._output_shape = tuple(output_shape)
         self._activation = activation

@@ -13,6 +13,7 @@ from rlops.agents.agent import Agent, Loop, Metrics, draw_seed, require_finite, 
 from rlops.agents.environments import Environments, Transition
 from rlops.agents.networks import Network
 from rlops.agents.optimizer import Optimizer
+from rlops.agents.policy_actor_critic import ValuePolicy
 from rlops.agents.settings import Settings
 
 
@@ -27,7 +28,11 @@ class Actor(tf.Module):
     """A softmax policy for `Discrete` actions, a diagonal Gaussian for a `Box`."""
 
     def __init__(
-        self, observation_space: Any, action_space: Any, settings: Settings, rng: np.random.Generator
+        self,
+        observation_space: Any,
+        action_space: Any,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> None:
         super().__init__()
         self._space = action_space
@@ -43,7 +48,7 @@ class Actor(tf.Module):
         """The most likely actions."""
         output = self._network(observation)
         if self._discrete:
-            return tf.argmax(output, axis=1)
+            return tf.argmax(output, axis=1, output_type=tf.int32)
         return tf.clip_by_value(output, self._space.low, self._space.high)
 
     def sample(self, observation: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -84,19 +89,15 @@ class OnPolicyAgent(Agent):
         self.actor = Actor(observation_space, action_space, settings, rng)
         self.critic = Network(observation_space, [], settings, rng)
         self.optimizer = Optimizer([*self.actor.variables, *self.critic.variables], settings)
+        self.policy = ValuePolicy(
+            self.actor.mode, self.critic, observation_spec=self.critic.observation_spec
+        )
 
     @staticmethod
     def fits(action_space: Any) -> bool:
         if isinstance(action_space, spaces.Box):
             return bool(np.issubdtype(action_space.dtype, np.floating))
         return isinstance(action_space, spaces.Discrete)
-
-    def greedy(self, observation: Any) -> tf.Tensor:
-        return self.actor.mode(observation)
-
-    def value(self, observation: Any) -> tf.Tensor:
-        """The critic's values `[B]`."""
-        return self.critic(observation)
 
     def explore(self, observation: Any, seed: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """The actions to take while training, and their log-probabilities."""
@@ -115,7 +116,7 @@ class OnPolicyLoop(Loop):
 
     def __init__(self, agent: OnPolicyAgent, envs: Environments, rng: np.random.Generator) -> None:
         self._agent, self._envs, self._rng = agent, envs, rng
-        self._explore = tf.function(agent.explore, autograph=False)
+        self._explore = agent.function(agent.explore)
 
     def advance(self, step: int, progress: float) -> Metrics:
         steps, log_probs = [], []

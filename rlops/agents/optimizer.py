@@ -2,34 +2,51 @@
 
 from collections.abc import Sequence
 
-import sonnet as snt
 import tensorflow as tf
 
 from rlops.agents.settings import Settings
 
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+
 
 class Optimizer:
-    """Sonnet's Adam for fixed `parameters`; its step size falls linearly over the run."""
+    """Adam for fixed `parameters`; its step size falls linearly over the run.
+
+    It calls TensorFlow's fused kernel. Sonnet's Adam takes a dozen ops a variable, which for a
+    small network cost more than the gradient.
+    """
 
     def __init__(self, parameters: Sequence[tf.Variable], settings: Settings) -> None:
         self.parameters = list(parameters)
+        self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._settings = settings
-        self._adam = snt.optimizers.Adam(0.0)
-        # Sonnet makes Adam's moments on first use, and a checkpoint needs them before that.
-        self._adam.apply([tf.zeros_like(p) for p in self.parameters], self.parameters)
-        self._adam.step.assign(0)
+        self._moments = [
+            [tf.Variable(tf.zeros_like(p), trainable=False) for p in self.parameters]
+            for _ in range(2)
+        ]
 
     @property
     def variables(self) -> list[tf.Variable]:
         """The step count and the two moments."""
-        return [self._adam.step, *self._adam.m, *self._adam.v]
+        return tf.nest.flatten([self.step, self._moments])
 
     def apply(self, gradients: Sequence[tf.Tensor], progress: tf.Tensor) -> None:
         """One step. `progress` runs from 0 at the start of training to 1 at its end."""
         decay = (1 - self._settings.final_learning_rate_scale) * progress
-        self._adam.learning_rate = self._settings.learning_rate * (1 - decay)
+        step = tf.cast(self.step.assign_add(1), tf.float32)
+        shared = dict(
+            lr=self._settings.learning_rate * (1 - decay),
+            beta1=_BETA1,
+            beta2=_BETA2,
+            beta1_power=_BETA1**step,
+            beta2_power=_BETA2**step,
+            epsilon=_EPSILON,
+        )
         clipped, _ = tf.clip_by_global_norm(gradients, self._settings.max_gradient_norm)
-        self._adam.apply(clipped, self.parameters)
+        for parameter, m, v, gradient in zip(self.parameters, *self._moments, clipped, strict=True):
+            tf.raw_ops.ResourceApplyAdam(
+                var=parameter.handle, m=m.handle, v=v.handle, grad=gradient, **shared
+            )
 
     def minimize(self, loss: tf.Tensor, tape: tf.GradientTape, progress: tf.Tensor) -> None:
         """One step down the gradient of the scalar `loss`, which `tape` recorded."""

@@ -39,7 +39,11 @@ class Minibatch(NamedTuple):
 
 
 class PPO(OnPolicyAgent):
-    """PPO with a clipped objective. Made in a strategy's scope, it learns from all replicas."""
+    """PPO with a clipped objective.
+
+    Given a `strategy`, it learns from the rollouts of all workers. They start from the same
+    weights and apply the same gradients, so their copies of the networks stay equal.
+    """
 
     settings_class = PPOSettings
     default_steps = 100_000
@@ -49,7 +53,8 @@ class PPO(OnPolicyAgent):
         self, observation_space: Any, action_space: Any, settings: Any, rng: np.random.Generator
     ) -> None:
         super().__init__(observation_space, action_space, settings, rng)
-        self._strategy = tf.distribute.get_strategy()
+        self.strategy = tf.distribute.get_strategy()
+        self._prepare, self._update = self.function(self.prepare), self.function(self.update)
 
     def learn(self, rollout: Rollout, progress: Any, rng: np.random.Generator) -> Metrics:
         data = self._prepare(rollout)
@@ -62,8 +67,8 @@ class PPO(OnPolicyAgent):
                 metrics.append(self._update(data, rows, progress))
         return {name: np.mean([m[name].numpy() for m in metrics]) for name in metrics[0]}
 
-    @tf.function(autograph=False)
-    def _prepare(self, rollout: Rollout) -> tuple[tf.Tensor, ...]:
+    def prepare(self, rollout: Rollout) -> tuple[tf.Tensor, ...]:
+        """The fields of `Minibatch` but its mask, for all `[T·B]` steps."""
         steps = rollout.steps
         values, next_values = (
             tf.reshape(self.critic(merge_time(observation)), steps.reward.shape)
@@ -107,7 +112,8 @@ class PPO(OnPolicyAgent):
 
     def gradients(self, batch: Minibatch) -> tuple[list[tf.Tensor], Metrics]:
         """The gradient of `loss` on every worker's `batch` joined, and its diagnostics."""
-        devices = len(self._strategy.extended.worker_devices) if self._distributed else 1
+        distributed = self.strategy.num_replicas_in_sync > 1
+        devices = len(self.strategy.extended.worker_devices) if distributed else 1
 
         def on_replica(batch: Minibatch) -> tuple[list[tf.Tensor], Metrics]:
             if devices > 1:
@@ -117,17 +123,13 @@ class PPO(OnPolicyAgent):
                 loss, metrics = self.loss(batch)
             return tape.gradient(loss, self.optimizer.parameters), metrics
 
-        gradients, metrics = self._strategy.run(on_replica, (batch,))
-        gradients = [self._strategy.reduce("MEAN", g, axis=None) for g in gradients]
-        return gradients, self._strategy.experimental_local_results(metrics)[0]
+        gradients, metrics = self.strategy.run(on_replica, (batch,))
+        gradients = [self.strategy.reduce("MEAN", g, axis=None) for g in gradients]
+        return gradients, self.strategy.experimental_local_results(metrics)[0]
 
-    @tf.function(autograph=False)
-    def _update(self, data: tuple[tf.Tensor, ...], rows: tf.Tensor, progress: Any) -> Metrics:
+    def update(self, data: tuple[tf.Tensor, ...], rows: tf.Tensor, progress: Any) -> Metrics:
+        """One gradient step on the `rows` of `data`, where −1 is padding."""
         fields = [tf.gather(x, tf.maximum(rows, 0)) for x in data]
         gradients, metrics = self.gradients(Minibatch._make([*fields, rows >= 0]))
         self.optimizer.apply(gradients, progress)
         return metrics
-
-    @property
-    def _distributed(self) -> bool:
-        return self._strategy.num_replicas_in_sync > 1

@@ -10,33 +10,34 @@ import tensorflow as tf
 from rlops.agents.errors import RunError
 
 
-def cluster_size() -> int:
-    """The number of workers in `TF_CONFIG`, the chief included; 1 if it names no cluster."""
-    try:
-        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        cluster = config.get("cluster", {})
-        size = len(cluster.get("chief", ())) + len(cluster.get("worker", ()))
-        if size > 1:
-            kind, index = config["task"]["type"], config["task"]["index"]
-            if kind not in ("chief", "worker") or index not in range(len(cluster[kind])):
-                raise ValueError(f"the cluster has no {kind} {index} that trains")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise RunError(f"TF_CONFIG must be JSON with a cluster and a task: {error!r}.") from error
-    return max(size, 1)
-
-
 class Workers:
-    """This process's place among the workers of `strategy`. Without one, it is alone."""
+    """This process's place in the cluster that `TF_CONFIG` names. Without one, it is alone.
 
-    def __init__(self, strategy: Any = None) -> None:
-        self.strategy = strategy or tf.distribute.get_strategy()
+    Attributes:
+      index: 0 on the chief.
+      count: the workers, the chief included.
+      strategy: after `connect`, the strategy that joins them.
+    """
+
+    def __init__(self) -> None:
         self.index, self.count = 0, 1
-        resolver = self.strategy.cluster_resolver
-        cluster = resolver.cluster_spec().as_dict() if resolver else {}
-        if cluster:
-            chiefs = len(cluster.get("chief", ()))
-            self.count = chiefs + len(cluster.get("worker", ()))
-            self.index = resolver.task_id + (chiefs if resolver.task_type == "worker" else 0)
+        self.strategy: Any = tf.distribute.get_strategy()
+        try:
+            config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+            cluster = config.get("cluster", {})
+            tasks = [(k, i) for k in ("chief", "worker") for i in range(len(cluster.get(k, ())))]
+            if len(tasks) > 1:
+                task = config["task"]["type"], config["task"]["index"]
+                if task not in tasks:
+                    raise ValueError(f"the cluster has no {task[0]} {task[1]} that trains")
+                self.index, self.count = tasks.index(task), len(tasks)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise RunError(f"TF_CONFIG must be JSON with a cluster and a task: {error}.") from error
+
+    def connect(self) -> None:
+        """Waits for the other workers. TensorFlow needs this done before its first op."""
+        if self.count > 1:
+            self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
 
     def gather(self, *numbers: int) -> np.ndarray:
         """Every replica's `numbers`, `[replicas, len(numbers)]`, the chief's first.

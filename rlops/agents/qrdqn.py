@@ -1,0 +1,48 @@
+"""QR-DQN (Dabney et al., 2018): each action's return as equally likely quantiles."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import rlops
+from rlops.agents.off_policy import Batch
+from rlops.agents.policy_discrete import QuantileQPolicy
+from rlops.agents.q_learning import QLearningAgent, QLearningSettings
+from rlops.agents.settings import setting
+
+
+@dataclasses.dataclass(frozen=True)
+class QRDQNSettings(QLearningSettings):
+    """QR-DQN's hyperparameters."""
+
+    num_quantiles: int = setting(16, "quantiles of each action's return", low=1)
+    huber_param: float = setting(1.0, "error below which the quantile loss is quadratic")
+
+
+class QRDQN(QLearningAgent):
+    """Regresses the quantiles on their targets, so it needs no bounds on the return."""
+
+    settings_class = QRDQNSettings
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, settings: Any, rng: np.random.Generator
+    ) -> None:
+        count = settings.num_quantiles
+        super().__init__(observation_space, action_space, settings, rng, [count])
+        self.taus = (np.arange(count, dtype=np.float32) + 0.5) / count
+        self.policy = QuantileQPolicy(self.network, observation_spec=self.network.observation_spec)
+
+    def loss(self, batch: Batch, next_q_values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        loss, _ = rlops.quantile_q_learning(
+            self.network(batch.observation),
+            self.taus,
+            batch.action,
+            batch.reward,
+            batch.discount,
+            self.network(batch.next_observation),
+            self.target_network(batch.next_observation),
+            self.settings.huber_param,
+        )
+        return loss, loss

@@ -1,0 +1,7 @@
+"""`python -m rlops.cli`, the same as `rlops`."""
+
+import sys
+
+from rlops.cli import main
+
+sys.exit(main())

@@ -1,0 +1,146 @@
+"""Train an agent on a Gymnasium environment."""
+
+import argparse
+import dataclasses
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from rlops.agents.config import AGENTS, agent_class
+from rlops.agents.errors import RunError
+
+_EPILOG = "\n".join(
+    [
+        "agents:",
+        *(f"  {name:8}{about}" for name, (_, about) in AGENTS.items()),
+        "",
+        "examples:",
+        "  rlops train --agent c51 --env CartPole-v1 --out out/c51",
+        "  rlops train --out out/c51 --resume --steps 300000 --stop-at never",
+        "  rlops train --agent sac --list-settings",
+        "  rlops train --agent sac --env Pendulum-v1 --set width=256 --env-option g=9.81",
+        "",
+        "Ctrl-C saves a checkpoint. With TF_CONFIG set, ppo trains on several workers.",
+    ]
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the options of `rlops train`."""
+    parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, _EPILOG
+    add = parser.add_argument_group("what to train").add_argument
+    add("--agent", metavar="NAME", help="one of the agents below")
+    add("--env", metavar="ID", help="a Gymnasium id, or module:id to import a module first")
+    add("--seed", type=int, metavar="N", help="the same seed gives the same run (default: 0)")
+    pairs: dict[str, Any] = dict(action="append", type=_pair, default=[], metavar="NAME=VALUE")
+    add("--set", **pairs, help="change a hyperparameter; may be repeated")
+    add("--env-option", **pairs, help="an argument for gymnasium.make; may be repeated")
+    add("--list-settings", action="store_true", help="show the agent's hyperparameters and exit")
+
+    add = parser.add_argument_group("how long").add_argument
+    add("--steps", type=int, metavar="N", help="most environment steps (default: the agent's)")
+    add(
+        "--stop-at",
+        type=_return,
+        metavar="RETURN",
+        help="stop once the greedy return is clearly above this, or 'never' (default: the "
+        "environment's reward threshold)",
+    )
+    add(
+        "--eval-every",
+        type=int,
+        metavar="N",
+        help="steps between evaluations, each with a checkpoint (default: steps / 20)",
+    )
+    add("--eval-episodes", type=int, metavar="N", help="episodes in an evaluation (default: 20)")
+    add("--threads", type=int, default=1, metavar="N", help="raise it for images (default: 1)")
+
+    add = parser.add_argument_group("where").add_argument
+    add("--out", type=Path, metavar="DIR", help="the run's directory (default: out/AGENT-ENV-SEED)")
+    add("--resume", action="store_true", help="go on from the last good checkpoint, if any")
+    add("--overwrite", action="store_true", help="replace the run in DIR")
+    add("--keep", type=int, metavar="N", help="checkpoints to keep (default: 3)")
+    add("--quiet", action="store_true", help="no progress bar")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Trains, prints the greedy return and the backend, and saves pictures."""
+    if args.list_settings:
+        return _list_settings(args.agent)
+    if args.out is None and not (args.agent and args.env):
+        raise RunError("Give --agent and --env, or --out and --resume. See --help.")
+    if args.threads < 1:
+        raise RunError(f"--threads must be at least 1; got {args.threads}.")
+    # TensorFlow reads these at its first op. Small networks lose time to a second thread.
+    os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(args.threads)
+
+    from rlops.agents.training import train
+    from rlops.agents.workers import Workers
+    from rlops.cli.pictures import save_pictures
+
+    out = args.out or _default_directory(args)
+    trained = train(
+        out,
+        agent=args.agent,
+        env=args.env,
+        seed=args.seed,
+        steps=args.steps,
+        settings=dict(args.set),
+        env_options=dict(args.env_option),
+        stop_at=args.stop_at,
+        eval_every=args.eval_every,
+        eval_episodes=args.eval_episodes,
+        keep=args.keep,
+        resume=args.resume,
+        overwrite=args.overwrite,
+        progress_bar=not args.quiet,
+    )
+    if Workers().index == 0:
+        result: Any = trained.result
+        pictures = ", ".join(save_pictures(trained, out))
+        kernels = ", ".join(result["native_ops"]) or "stock TensorFlow ops only"
+        print(f"Trained for {result['step']} steps in {result['seconds']:.0f} s.")
+        print(f"Saved in {out}: policy/, progress.csv, {pictures}")
+        episodes = len(result["returns"])
+        print(f"Greedy return: {result['mean_return']:.1f} (mean of {episodes} fresh episodes)")
+        print(f"Backend: {result['backend']} ({kernels})")
+    return 0
+
+
+def _list_settings(name: str | None) -> int:
+    if name is None:
+        raise RunError("--list-settings needs --agent.")
+    agent = agent_class(name)
+    about = agent.settings_class.describe()
+    print(f"{name} takes at most {agent.default_steps} steps by default. Change these with --set:")
+    for key, value in dataclasses.asdict(agent.settings_class()).items():
+        print(f"  {f'{key}={value}':32}{about[key]['meaning']}")
+    return 0
+
+
+def _default_directory(args: argparse.Namespace) -> Path:
+    env = args.env.replace("/", "-").replace(":", "-")
+    return Path("out", f"{args.agent}-{env}-{args.seed or 0}")
+
+
+def _pair(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE; got {text!r}")
+    # Python's spellings too: as a string, "False" would be true.
+    value = {"True": "true", "False": "false", "None": "null"}.get(value, value)
+    for parse in json.loads, int, float:
+        try:
+            return name, parse(value)
+        except ValueError:
+            continue
+    return name, value
+
+
+def _return(text: str) -> float:
+    try:
+        return math.inf if text == "never" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number or 'never'; got {text!r}") from None
