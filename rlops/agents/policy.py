@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from rlops._core import networks
 from rlops._core.storage import PathLike
 from rlops.agents import policy_inputs
 from rlops.agents.export import Endpoint, export_endpoints
@@ -67,7 +68,7 @@ class Policy(abc.ABC):
 
     def _declared_spec(self) -> tf.TensorSpec | None:
         # A Sequential that was built by its first call knows its input only from then on.
-        return self._spec or next(iter(policy_inputs.keras_inputs(self._first_network)), None)
+        return self._spec or next(iter(networks.keras_inputs(self._first_network)), None)
 
     def _observe(self, observations: Any) -> tuple[tf.Tensor, Any]:
         """A normalised batch, and whether one observation was given."""

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from rlops._core import networks
 from rlops.agents.export import Endpoint
 from rlops.agents.policy import Network, Policy, PolicyOutput
-from rlops.agents.policy_inputs import as_batch, as_given, check_rows, keras_inputs
+from rlops.agents.policy_inputs import as_batch, as_given, check_rows
 
 
 class ValueOutput(NamedTuple):
@@ -34,11 +35,7 @@ class _ActorCritic(Policy):
         return check_rows(actions, batch, f"{type(self).__name__}: the actor's output")
 
     def _criticize(self, batch: tf.Tensor, *actions: tf.Tensor) -> tf.Tensor:
-        if len(keras_inputs(self.critic)) > 1:
-            values = self.critic([batch, *actions])
-        else:
-            values = self.critic(batch, *actions)
-        values = tf.convert_to_tensor(values)
+        values = tf.convert_to_tensor(networks.call(self.critic, batch, *actions))
         if values.shape.rank == 2 and values.shape[1] == 1:
             values = values[:, 0]
         return self._checked(values, batch, "the critic's output", "B")

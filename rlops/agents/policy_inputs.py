@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rlops._core import networks
+
 
 def spec_of_one(spec: Any) -> tf.TensorSpec:
     """The spec of one item, from anything with `shape` and `dtype`. A leading `None` is dropped."""
@@ -17,14 +19,6 @@ def spec_of_one(spec: Any) -> tf.TensorSpec:
     return tf.TensorSpec(shape[1:] if shape[:1] == [None] else shape, tf.as_dtype(spec.dtype))
 
 
-def keras_inputs(network: Any) -> list[tf.TensorSpec]:
-    """The specs of one item of each input, if `network` is a Keras model that knows them."""
-    inputs = getattr(network, "inputs", None)
-    if not isinstance(inputs, list | tuple):
-        return []
-    return [tf.TensorSpec(tuple(item.shape)[1:], tf.as_dtype(item.dtype)) for item in inputs]
-
-
 def guess_spec(value: Any, network: Any) -> tf.TensorSpec:
     """With no spec to go by, a scalar or a vector is one observation, and more axes are a batch."""
     tensor = _to_tensor(value)
@@ -33,8 +27,7 @@ def guess_spec(value: Any, network: Any) -> tf.TensorSpec:
     dtype = tensor.dtype
     # Environments give float64 and people write [1, 0]; the network decides the float type.
     if dtype == tf.float64 or isinstance(value, list | tuple):
-        types = [tf.as_dtype(variable.dtype) for variable in _variables(network)]
-        dtype = tf.float64 if tf.float64 in types else tf.float32
+        dtype = networks.float_type(network)
     return tf.TensorSpec(tensor.shape[1:] if tensor.shape.rank > 1 else tensor.shape, dtype)
 
 
@@ -99,10 +92,3 @@ def _to_tensor(value: Any) -> tf.Tensor:
     ):
         value = np.asarray(value)  # TensorFlow would round Python floats to float32.
     return tf.convert_to_tensor(value)
-
-
-def _variables(network: Any) -> list[Any]:
-    try:
-        return list(getattr(network, "variables", ()))
-    except ValueError:  # Sonnet refuses to list the variables of a module not yet called.
-        return []

@@ -1,70 +1,22 @@
 """The replay buffer: transitions, n-step batches and sequences, uniform or prioritised."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rlops._core import storage
-from rlops.replay.arguments import check_count, check_fraction
+from rlops._core.scalars import check_count, check_fraction
+from rlops.replay.batches import Sequences, Transitions, read_sequences, read_transitions
+from rlops.replay.fields import FIELDS, as_keys, check_rows, named_fields
 from rlops.replay.ring import Ring
-from rlops.replay.sum_tree import SumTree
+from rlops.replay.samplers import Priorities, draw_uniformly
 
 _FORMAT_VERSION = 1
-_FIELDS = ("observation", "action", "reward", "next_observation", "terminated", "truncated")
 _COLUMN = "columns/"
-_FLOAT32 = np.finfo(np.float32)
 
 _Buffer = TypeVar("_Buffer", bound="ReplayBuffer")
-
-
-class Transitions(NamedTuple):
-    """`B` windows of `m ≤ n_step` steps. The target is `reward + discount·V(next_observation)`.
-
-    Attributes:
-      observation: `[B, ...]` at the first step.
-      action: `[B, ...]` at the first step.
-      reward: `[B]` discounted sum of the window's rewards.
-      discount: `[B]` γᵐ, or 0 where the episode terminated. It is the losses' `pcont_t`.
-      next_observation: `[B, ...]` what the last step led to.
-      terminated: `[B]` of the last step.
-      truncated: `[B]` of the last step.
-      extras: by name, from the first step; those named `next_*` from the last.
-      keys: `[B]` names the first step, for `update_priorities`.
-      weights: `[B]` importance weights, the largest being 1; all 1 without priorities.
-    """
-
-    observation: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    discount: np.ndarray
-    next_observation: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    extras: dict[str, np.ndarray]
-    keys: np.ndarray
-    weights: np.ndarray
-
-
-class Sequences(NamedTuple):
-    """`B` runs of `T` consecutive steps, time first. Every field is 0 where `mask` is false.
-
-    `keys` and `weights` are `[B]` and belong to the first step; the rest are `[T, B, ...]`.
-    `discount` is γ, or 0 where the episode terminated.
-    """
-
-    observation: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    discount: np.ndarray
-    next_observation: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    extras: dict[str, np.ndarray]
-    keys: np.ndarray
-    weights: np.ndarray
-    mask: np.ndarray
 
 
 class ReplayBuffer:
@@ -131,13 +83,14 @@ class ReplayBuffer:
     def nbytes(self) -> int:
         """Bytes reserved for transitions and priorities."""
         columns = sum(column.nbytes for column in self._ring.columns.values())
-        return columns + (self._tree.nbytes if self._tree else 0)
+        return columns + (self._priorities.nbytes if self._priorities else 0)
 
     def clear(self) -> None:
         """Forgets every transition, and their shapes and types. Earlier keys become meaningless."""
         self._ring = Ring(self._ring.rows_per_env, self.num_envs)
-        self._tree = SumTree(self.capacity) if self._exponent else None
-        self._top_weight = 1.0
+        self._priorities = None
+        if self._exponent:
+            self._priorities = Priorities(self._ring, self._exponent, self._epsilon)
 
     def add(
         self,
@@ -170,7 +123,7 @@ class ReplayBuffer:
                 f"add: env must be from 0 to {self.num_envs - 1}; got {env}. add_batch stores a "
                 "step of every environment at once."
             )
-        fields = _named(
+        fields = named_fields(
             extras, observation, action, reward, next_observation, terminated, truncated
         )
         self._append(np.array([int(env)]), {name: value[None] for name, value in fields.items()})
@@ -194,7 +147,9 @@ class ReplayBuffer:
         """
         if truncated is None:
             truncated = np.zeros(self.num_envs, bool)
-        rows = _named(extras, observation, action, reward, next_observation, terminated, truncated)
+        rows = named_fields(
+            extras, observation, action, reward, next_observation, terminated, truncated
+        )
         for name, value in rows.items():
             if value.shape[:1] != (self.num_envs,):
                 raise ValueError(
@@ -225,10 +180,10 @@ class ReplayBuffer:
     def get(self, keys: ArrayLike, *, discount: float = 0.99, n_step: int = 1) -> Transitions:
         """The windows that begin at the `[B]` `keys`, as in `sample`, with weights of 1."""
         self._check_not_empty()
-        keys = _as_keys(keys)
+        keys = as_keys(keys)
         if not self._ring.holds(keys).all():
             raise ValueError("get: some keys were never stored, or have been overwritten.")
-        return self._transitions(keys, np.ones(len(keys), self._float), discount, n_step)
+        return self._transitions(keys, np.ones(len(keys)), discount, n_step)
 
     def sample(
         self,
@@ -278,17 +233,7 @@ class ReplayBuffer:
         """
         length, discount = check_count("length", length), check_fraction("discount", discount)
         keys, weights = self._draw(batch_size, 1 if pad else length, importance_exponent, True)
-        steps, mask = self._windows(keys, length)
-        if not pad:
-            mask[:] = True
-        fields = {name: self._ring.gather(name, steps) for name in self._ring.columns}
-        for value in fields.values():
-            value[~mask] = 0
-        discounts = np.where(mask & ~fields["terminated"], discount, 0).astype(self._float)
-        core = {name: fields.pop(name) for name in _FIELDS}
-        return Sequences(
-            **core, discount=discounts, extras=fields, keys=keys, weights=weights, mask=mask
-        )
+        return read_sequences(self._ring, keys, weights, discount, length, pad)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Sets the priorities of `[B]` `keys`. Signs are dropped, so TD errors serve as they are.
@@ -296,7 +241,7 @@ class ReplayBuffer:
         A transition that has been overwritten since it was drawn is skipped. Without a
         `priority_exponent` the call changes nothing.
         """
-        keys, priorities = _as_keys(keys), np.asarray(priorities, np.float64)
+        keys, priorities = as_keys(keys), np.asarray(priorities, np.float64)
         if priorities.shape != keys.shape:
             raise ValueError(
                 f"update_priorities: priorities must have shape [B] = [{len(keys)}], with B taken "
@@ -304,13 +249,8 @@ class ReplayBuffer:
             )
         if not np.isfinite(priorities).all():
             raise ValueError("update_priorities: priorities must be finite; got NaN or infinity.")
-        if self._tree is None:
-            return
-        held = self._ring.holds(keys)
-        weights = (np.abs(priorities[held]) + self._epsilon) ** self._exponent
-        weights = weights.clip(_FLOAT32.tiny, _FLOAT32.max)
-        self._tree[keys[held] % self.capacity] = weights
-        self._top_weight = float(weights.max(initial=self._top_weight))
+        if self._priorities:
+            self._priorities.update(keys, priorities)
 
     def save(self, path: storage.PathLike) -> None:
         """Writes everything to one file, atomically. A loaded buffer draws the same batches."""
@@ -335,15 +275,11 @@ class ReplayBuffer:
         used = slice(self._ring.slots_used)
         arrays = {_COLUMN + name: column[used] for name, column in self._ring.columns.items()}
         arrays["written"] = self._ring.written.view()
-        if self._tree:
-            arrays["weights"] = self._tree[used]
+        if self._priorities:
+            arrays.update(self._priorities.state())
         for view in arrays.values():
             view.flags.writeable = False
-        return arrays, {
-            "options": self._options(),
-            "top_weight": self._top_weight,
-            "rng": self._rng.bit_generator.state,
-        }
+        return arrays, {"options": self._options(), "rng": self._rng.bit_generator.state}
 
     @classmethod
     def from_state(
@@ -353,11 +289,10 @@ class ReplayBuffer:
         buffer = cls(**metadata["options"])
         columns = {k.removeprefix(_COLUMN): v for k, v in arrays.items() if k.startswith(_COLUMN)}
         buffer._ring.restore(arrays["written"], columns)
-        if len(buffer) and (missing := set(_FIELDS) - set(columns)):
+        if len(buffer) and (missing := set(FIELDS) - set(columns)):
             raise ValueError(f"the columns {sorted(missing)} are missing")
-        if buffer._tree:
-            buffer._tree[np.arange(buffer._ring.slots_used)] = arrays["weights"]
-        buffer._top_weight = metadata["top_weight"]
+        if buffer._priorities:
+            buffer._priorities.restore(arrays)
         buffer._rng.bit_generator.state = metadata["rng"]
         return buffer
 
@@ -371,23 +306,9 @@ class ReplayBuffer:
         }
 
     def _append(self, envs: np.ndarray, rows: dict[str, np.ndarray]) -> None:
-        # These types are fixed, since a first reward of 0 must not make the column an integer.
-        for name, dtype in ("reward", self._float), ("terminated", bool), ("truncated", bool):
-            if rows[name].ndim != 1 or rows[name].dtype.kind not in "biuf":
-                raise ValueError(
-                    f"{name} must be one number a transition; got shape "
-                    f"{list(rows[name].shape[1:])} and type {rows[name].dtype}."
-                )
-            rows[name] = rows[name].astype(dtype, copy=False)
-        if rows["next_observation"].shape != rows["observation"].shape:
-            raise ValueError(
-                "next_observation must have the shape of observation, "
-                f"{list(rows['observation'].shape[1:])}; got "
-                f"{list(rows['next_observation'].shape[1:])}."
-            )
-        slots = self._ring.append(envs, rows)
-        if self._tree:
-            self._tree[slots] = self._top_weight
+        slots = self._ring.append(envs, check_rows(rows, self._float))
+        if self._priorities:
+            self._priorities.admit(slots)
 
     def _check_not_empty(self) -> None:
         if not len(self):
@@ -400,86 +321,19 @@ class ReplayBuffer:
         check_count("batch_size", batch_size)
         check_fraction("importance_exponent", importance_exponent)
         self._check_not_empty()
-        counts = np.maximum(self._ring.sizes - (length - 1), 0)
-        total = int(counts.sum())
-        if not total:
+        if (longest := self._ring.sizes.max()) < length:
             raise ValueError(
-                f"No environment has stored {length} steps; the most is {self._ring.sizes.max()}. "
-                "Add more, or pass pad=True."
+                f"No environment has stored {length} steps; the most is {longest}. Add more, or "
+                "pass pad=True."
             )
-        if not replace and self._tree:
+        if not self._priorities:
+            return draw_uniformly(self._ring, self._rng, batch_size, length, replace)
+        if not replace:
             raise ValueError("replace=False needs uniform sampling: priority_exponent=0.")
-        if not replace and batch_size > total:
-            raise ValueError(f"Cannot draw {batch_size} of {total} transitions with replace=False.")
-        if self._tree is None:
-            ranks = self._rng.choice(total, batch_size, replace=replace)
-            return self._ring.keys_at(ranks, counts), np.ones(batch_size, self._float)
-
-        # One draw from each equal share of the total, shuffled so that any part of a batch is fair.
-        fractions = (self._rng.permutation(batch_size) + self._rng.random(batch_size)) / batch_size
-        if length == 1:
-            slots = self._tree.find(fractions)
-        else:
-            slots = self._tree.find_outside(
-                fractions, self._ring.newest_keys(length - 1) % self.capacity
-            )
-        shares = self._tree[slots].astype(np.float64)
-        weights = (shares.min() / shares) ** importance_exponent
-        return self._ring.keys_in(slots), weights.astype(self._float)
-
-    def _windows(self, keys: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """`[length, B]` keys from `keys` on, and which of them are in the first one's episode."""
-        ring = self._ring
-        steps = keys + self.num_envs * np.arange(length)[:, None]
-        inside = ring.holds(steps)
-        ended = ring.gather("terminated", steps[:-1]) | ring.gather("truncated", steps[:-1])
-        inside[1:] &= ~np.logical_or.accumulate(ended)
-        return steps, inside
+        return self._priorities.draw(self._rng, batch_size, length, importance_exponent)
 
     def _transitions(
         self, keys: np.ndarray, weights: np.ndarray, discount: float, n_step: int
     ) -> Transitions:
-        ring, discount = self._ring, check_fraction("discount", discount)
-        steps, inside = self._windows(keys, check_count("n_step", n_step))
-        lengths = inside.sum(axis=0)
-        last = keys + (lengths - 1) * self.num_envs
-        powers = discount ** np.arange(n_step + 1)
-        scales = powers[:-1, None]
-        rewards = np.where(inside & (scales > 0), ring.gather("reward", steps), 0)
-        terminated = ring.gather("terminated", last)
-        return Transitions(
-            observation=ring.gather("observation", keys),
-            action=ring.gather("action", keys),
-            reward=(scales * rewards).sum(axis=0).astype(self._float),
-            discount=np.where(terminated, 0, powers[lengths]).astype(self._float),
-            next_observation=ring.gather("next_observation", last),
-            terminated=terminated,
-            truncated=ring.gather("truncated", last),
-            extras={
-                name: ring.gather(name, last if name.startswith("next_") else keys)
-                for name in ring.columns
-                if name not in _FIELDS
-            },
-            keys=keys,
-            weights=weights,
-        )
-
-
-def _named(extras: Mapping[str, ArrayLike] | None, *fields: ArrayLike) -> dict[str, np.ndarray]:
-    named = {name: np.asarray(value) for name, value in zip(_FIELDS, fields, strict=True)}
-    for name, value in (extras or {}).items():
-        if name in _FIELDS or not isinstance(name, str):
-            raise ValueError(
-                f"An extra's name must be a string other than {_FIELDS}; got {name!r}."
-            )
-        named[name] = np.asarray(value)
-    return named
-
-
-def _as_keys(keys: ArrayLike) -> np.ndarray:
-    keys = np.asarray(keys)
-    if keys.ndim != 1 or (keys.size and keys.dtype.kind not in "iu"):
-        raise ValueError(
-            f"keys must be integers of shape [B]; got {keys.dtype} of shape {list(keys.shape)}."
-        )
-    return keys.astype(np.int64)
+        discount, n_step = check_fraction("discount", discount), check_count("n_step", n_step)
+        return read_transitions(self._ring, keys, weights, discount, n_step)

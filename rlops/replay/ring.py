@@ -68,6 +68,10 @@ class Ring:
         """A copy of a column's rows."""
         return self.columns[name].take(keys % self.capacity, axis=0)
 
+    def scatter(self, name: str, keys: np.ndarray, rows: np.ndarray) -> None:
+        """Overwrites a column's rows."""
+        self.columns[name][keys % self.capacity] = rows
+
     def holds(self, keys: np.ndarray) -> np.ndarray:
         """Whether each row has been written, and not yet overwritten."""
         age = self.written[keys % self.num_envs] - keys // self.num_envs

@@ -1,4 +1,4 @@
-"""Checks of the plain Python arguments that the memories take."""
+"""Checks of the plain Python arguments that replay and inspection take."""
 
 import numbers
 

@@ -1,0 +1,79 @@
+"""Prioritised sampling against the formulas of Schaul et al., 2016."""
+
+import numpy as np
+import pytest
+
+from rlops.replay import ReplayBuffer
+from rlops.replay.sum_tree import SumTree
+
+
+def filled(count, exponent=1.0, capacity=None):
+    buffer = ReplayBuffer(capacity or count, priority_exponent=exponent, seed=0)
+    for t in range(count):
+        buffer.add(t, 0, 0, t + 1, False)
+    return buffer
+
+
+def frequencies(keys, count):
+    return np.bincount(keys, minlength=count) / len(keys)
+
+
+def test_frequencies_and_weights():
+    buffer, errors = filled(4, 0.5, capacity=50), np.array([1.0, -4.0, 9.0, 16.0])
+    buffer.update_priorities(buffer.keys(), errors)
+    probs = np.array([0.1, 0.2, 0.3, 0.4])
+    batch = buffer.sample(10_000, importance_exponent=0.4)
+    np.testing.assert_allclose(frequencies(batch.keys, 4), probs, atol=1e-3)
+    np.testing.assert_allclose(frequencies(batch.keys[:3000], 4), probs, atol=0.03)
+    weights = (4 * probs) ** -0.4
+    np.testing.assert_allclose(batch.weights, (weights / weights.max())[batch.keys], 1e-5)
+
+
+def test_a_new_transition_has_the_top_priority_and_stale_keys_are_skipped():
+    buffer = filled(3)
+    buffer.update_priorities([0, 1, 2], [1, 1, 2])
+    buffer.add(3, 0, 0, 4, False)
+    buffer.update_priorities([0], [1000])
+    drawn = frequencies(buffer.sample(10_000).keys, 4)
+    np.testing.assert_allclose(drawn, [0, 0.2, 0.4, 0.4], atol=1e-3)
+
+
+def test_sequences_leave_the_priorities_of_the_newest_steps_alone():
+    buffer = filled(4)
+    buffer.update_priorities(buffer.keys(), [1, 3, 2, 4])
+    starts = buffer.sample_sequences(10_000, 3).keys
+    np.testing.assert_allclose(frequencies(starts, 4), [0.25, 0.75, 0, 0], atol=1e-3)
+    drawn = frequencies(buffer.sample(10_000).keys, 4)
+    np.testing.assert_allclose(drawn, [0.1, 0.3, 0.2, 0.4], atol=1e-3)
+
+
+def test_zero_and_huge_priorities():
+    buffer = filled(3, capacity=100)
+    buffer.update_priorities([0, 1, 2], [1e300, 0, 0])
+    assert set(buffer.sample(100).keys) == {0}
+    buffer.update_priorities([0], [0])
+    batch = buffer.sample(99)
+    assert np.bincount(batch.keys).tolist() == [33, 33, 33]
+    assert (batch.weights == 1).all()
+
+
+def test_bad_priorities():
+    buffer = filled(2)
+    with pytest.raises(ValueError, match="must be finite"):
+        buffer.update_priorities([0, 1], [1, np.nan])
+    with pytest.raises(ValueError, match=r"shape \[B\] = \[2\].*got \[2, 1\]"):
+        buffer.update_priorities([0, 1], [[1], [2]])
+    with pytest.raises(ValueError, match="needs uniform sampling"):
+        buffer.sample(1, replace=False)
+
+
+@pytest.mark.parametrize("size", [1, 31, 32, 33, 1025, 40_000])
+def test_the_tree_is_a_search_of_the_running_sum(size):
+    rng, tree, weights = np.random.default_rng(size), SumTree(size), np.zeros(size)
+    for _ in range(300):
+        slots = rng.integers(size, size=1)
+        tree[slots] = weights[slots] = rng.integers(1, 100)
+    fractions = np.append(rng.random(500), 0.0)
+    expected = weights.cumsum().searchsorted(fractions * weights.sum(), side="right")
+    np.testing.assert_array_equal(tree.find(fractions), expected)
+    assert tree.find(np.ones(1)) == np.flatnonzero(weights)[-1]
