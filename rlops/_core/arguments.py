@@ -21,6 +21,7 @@ NON_NEGATIVE = Rule("must not be negative", lambda x: x >= 0)
 
 INDEX_RULE = "must be at least 0 and less than the size of the axis that it indexes"
 SUPPORT_RULE = "must be finite and strictly increasing, with at least one atom"
+LENGTH_RULE = "must hold whole numbers from 0 to the number of time steps"
 LEGAL_RULE = "must allow at least one action in every row that is used"
 
 
@@ -95,6 +96,19 @@ class Index(Kind):
 
 
 @dataclasses.dataclass(frozen=True)
+class Length(Kind):
+    """Lengths of sequences of up to T steps. Tensors are checked by `require_lengths`."""
+
+    def dtype(self, given: tf.DType, real: tf.DType) -> tf.DType | None:
+        return real if given.is_floating else tf.int64 if given.is_integer else None
+
+    def fault(self, array: np.ndarray, sizes: dict[str, Any], given: dict[str, Any]) -> str | None:
+        steps = sizes.get("T", (None,))[0]
+        good = (array >= 0) & (array == np.floor(array)) & (steps is None or array <= steps)
+        return None if np.all(good) else LENGTH_RULE
+
+
+@dataclasses.dataclass(frozen=True)
 class Mask(Kind):
     """Flags, as bool. Any number but 0 is true."""
 
@@ -111,6 +125,7 @@ class Data(Kind):
 
 
 LAMBDA = Real("() | B | T B")
+HUBER_DELTA = Real("()", POSITIVE)
 
 
 def as_array(value: Any) -> np.ndarray | None:

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from rlops._core.arguments import INDEX_RULE, LEGAL_RULE, SUPPORT_RULE
+from rlops._core.arguments import INDEX_RULE, LEGAL_RULE, LENGTH_RULE, SUPPORT_RULE
 from rlops._core.checks import require
 
 
@@ -161,3 +161,16 @@ def require_support(support: tf.Tensor, x: tf.Tensor, argument: str) -> tf.Tenso
     increasing = tf.reduce_all(support[1:] > support[:-1]) & (tf.size(support) > 0)
     holds = increasing & tf.reduce_all(tf.math.is_finite(support))
     return require(holds, x, argument, SUPPORT_RULE)
+
+
+def within(lengths: tf.Tensor, steps: int | tf.Tensor) -> tf.Tensor:
+    """`[T, B]` flags of the steps that lie inside sequences of these `[B]` lengths."""
+    return tf.cast(tf.range(steps), lengths.dtype)[:, None] < lengths
+
+
+def require_lengths(
+    x: tf.Tensor, lengths: tf.Tensor, steps: int | tf.Tensor, argument: str
+) -> tf.Tensor:
+    """Returns `x`, to which `lengths` broadcasts, provided that they are whole and in `[0, steps]`."""
+    holds = (lengths >= 0) & (lengths <= tf.cast(steps, lengths.dtype)) & tf.equal(lengths % 1, 0)
+    return require(holds, x, argument, LENGTH_RULE)

@@ -18,7 +18,9 @@ def iterate(
     known = isinstance(steps, int)
     if known and steps == 0:
         return inputs[0]
-    results = tf.TensorArray(initial.dtype, steps if known else steps + 1, element_shape=initial.shape)
+    results = tf.TensorArray(
+        initial.dtype, steps if known else steps + 1, element_shape=initial.shape
+    )
     if not known:
         # A spare row, since XLA cannot compile a read from an empty tensor even if it never runs.
         inputs = [tf.pad(x, [[0, 1], [0, 0]]) for x in inputs]

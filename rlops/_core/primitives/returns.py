@@ -3,7 +3,16 @@
 import tensorflow as tf
 
 from rlops._core import backend, checks
-from rlops._core.math import at_most, bootstrap, expectation, pick, require_index, select, size, weighted
+from rlops._core.math import (
+    at_most,
+    bootstrap,
+    expectation,
+    pick,
+    require_index,
+    select,
+    size,
+    weighted,
+)
 from rlops._core.primitives.recurrence import accumulate
 
 

@@ -4,8 +4,16 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core import backend
-from rlops._core.math import at_least, bootstrap, one_hot, require_index, select, size, take_greedy
-from rlops._core.math import pick
+from rlops._core.math import (
+    at_least,
+    bootstrap,
+    one_hot,
+    pick,
+    require_index,
+    select,
+    size,
+    take_greedy,
+)
 from rlops._core.primitives.recurrence import iterate
 
 

@@ -20,6 +20,12 @@ def greedy_target(
     return bootstrap(rewards, pcontinues, value), action
 
 
+def greedy_value(pcontinues: tf.Tensor, q_values: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+    """The best legal value of `[..., A]`, with no gradient; 0 where the episode terminated."""
+    alive = tf.cast(tf.not_equal(pcontinues, 0), q_values.dtype)
+    return greedy_target(tf.zeros_like(alive), alive, q_values, None, legal)[0]
+
+
 def td_loss(
     prediction: tf.Tensor, target: tf.Tensor, huber_delta: tf.Tensor | None
 ) -> tuple[tf.Tensor, tf.Tensor]:

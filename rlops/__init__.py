@@ -1,0 +1,24 @@
+"""Reinforcement-learning building blocks for TensorFlow.
+
+Time comes first: `[T, B]`, `[T, B, A]`. A name that ends in `_tm1` belongs to time t−1, before the
+transition, and one in `_t` to time t, after it. `pcont_t` and `pcontinues` are the discount, 0
+where the episode terminated. A loss returns `LossOutput(loss, extra)`, not reduced over the batch.
+"""
+
+# ruff: noqa: F403
+from rlops._core import loader as _loader
+from rlops._core.backend import backend as backend
+from rlops._core.loader import build_info as build_info
+from rlops._core.types import LossOutput as LossOutput
+from rlops.action_value_ops import *
+from rlops.continuous_retrace_ops import *
+from rlops.dist_value_ops import *
+from rlops.distribution_ops import *
+from rlops.quantile_ops import *
+from rlops.retrace_ops import *
+from rlops.return_ops import *
+from rlops.sequence_ops import *
+from rlops.value_ops import *
+from rlops.vtrace_ops import *
+
+__version__ = _loader.VERSION

@@ -1,0 +1,158 @@
+"""Retrace targets for any action space, from the values of the actions taken."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from rlops._core.arguments import LAMBDA, Mask
+from rlops._core.checks import checked
+from rlops._core.math import at_most, bootstrap, select, weighted
+from rlops._core.primitives.returns import advance, gae, successor_values
+from rlops._core.types import TensorLike
+
+__all__ = ["QTraceReturns", "retrace_from_action_log_probs", "retrace_from_importance_weights"]
+
+
+class QTraceReturns(NamedTuple):
+    """Retrace targets and their parts, none with a gradient.
+
+    Attributes:
+      qs: the targets for Q(s_t, a_t).
+      importance_weights: ρ_t = π(a_t | s_t) / μ(a_t | s_t).
+      log_importance_weights: log ρ_t.
+      truncated_importance_weights: at step t, the **next** step's c_{t+1} = λ·min(1, ρ_{t+1}); λ at
+        the last step, and 0 at a time limit.
+      deltas: r_t + γ_t·V(s_{t+1}) − Q(s_t, a_t).
+      vs_minus_q_xs: `qs − q_values`.
+    """
+
+    qs: tf.Tensor
+    importance_weights: tf.Tensor
+    log_importance_weights: tf.Tensor
+    truncated_importance_weights: tf.Tensor
+    deltas: tf.Tensor
+    vs_minus_q_xs: tf.Tensor
+
+
+_SEQUENCE = {
+    "q_values": "T B",
+    "values": "T B",
+    "discounts": "T B",
+    "rewards": "T B",
+    "bootstrap_value": "B",
+    "lambda_": LAMBDA,
+    "truncated": Mask("T B"),
+    "next_values": "T B",
+}
+
+
+@checked(**_SEQUENCE, behaviour_action_log_probs="T B", target_action_log_probs="T B")
+def retrace_from_action_log_probs(
+    behaviour_action_log_probs: TensorLike,
+    target_action_log_probs: TensorLike,
+    discounts: TensorLike,
+    rewards: TensorLike,
+    q_values: TensorLike,
+    values: TensorLike,
+    bootstrap_value: TensorLike,
+    lambda_: TensorLike = 1.0,
+    name: str = "retrace_from_action_log_probs",
+    *,
+    truncated: TensorLike | None = None,
+    next_values: TensorLike | None = None,
+) -> QTraceReturns:
+    r"""`retrace_from_importance_weights`, from the two policies' log-probabilities.
+
+    $$\log \rho_t = \log \pi(a_t \mid s_t) - \log \mu(a_t \mid s_t)$$
+
+    Munos et al., 2016, "Safe and Efficient Off-Policy Reinforcement Learning".
+
+    Args:
+      behaviour_action_log_probs: `[T, B]` log μ of the action taken at each step.
+      target_action_log_probs: `[T, B]` log π of the same action.
+      discounts: `[T, B]` discount after each step, 0 where the episode terminated.
+      rewards: `[T, B]` reward for each step.
+      q_values: `[T, B]` Q(s_t, a_t) of the action taken.
+      values: `[T, B]` V(s_t), the mean of Q under π. The first row is not read.
+      bootstrap_value: `[B]` V of the state after the last step.
+      lambda_: scalar, `[B]` or `[T, B]` trace decay.
+      name: name scope.
+      truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
+      next_values: `[T, B]` V of the observation that each step led to; read where `truncated`.
+
+    Returns:
+      `qs` `[T, B]`, `importance_weights` `[T, B]`, `log_importance_weights` `[T, B]`,
+      `truncated_importance_weights` `[T, B]`, `deltas` `[T, B]` and `vs_minus_q_xs` `[T, B]`.
+
+    >>> x = [[1.], [1.]]
+    >>> retrace_from_action_log_probs(x, x, x, x, x, x, [4.]).qs.numpy().ravel()
+    array([6., 5.], dtype=float32)
+    """
+    log_rhos = target_action_log_probs - behaviour_action_log_probs
+    following = successor_values(values, bootstrap_value, truncated, next_values)
+    return _returns(log_rhos, discounts, rewards, q_values, following, lambda_, truncated)
+
+
+@checked(**_SEQUENCE, log_rhos="T B")
+def retrace_from_importance_weights(
+    log_rhos: TensorLike,
+    discounts: TensorLike,
+    rewards: TensorLike,
+    q_values: TensorLike,
+    values: TensorLike,
+    bootstrap_value: TensorLike,
+    lambda_: TensorLike = 1.0,
+    name: str = "retrace_from_importance_weights",
+    *,
+    truncated: TensorLike | None = None,
+    next_values: TensorLike | None = None,
+) -> QTraceReturns:
+    r"""Retrace targets for Q(s_t, a_t), with no sum over actions.
+
+    $$G_t = r_t + \gamma_t \big(V(s_{t+1}) + c_{t+1} (G_{t+1} - Q(s_{t+1}, a_{t+1}))\big),
+    \qquad c_t = \lambda \min(1, \rho_t)$$
+
+    Munos et al., 2016, "Safe and Efficient Off-Policy Reinforcement Learning". Row t of every
+    input belongs to the state s_t and the action taken in it. The first row of `log_rhos` reaches
+    no target: the action whose value is sought needs no correction.
+
+    Args:
+      log_rhos: `[T, B]` log π − log μ of the action taken at each step.
+      discounts: `[T, B]` discount after each step, 0 where the episode terminated.
+      rewards: `[T, B]` reward for each step.
+      q_values: `[T, B]` Q(s_t, a_t) of the action taken.
+      values: `[T, B]` V(s_t), the mean of Q under π. The first row is not read.
+      bootstrap_value: `[B]` V of the state after the last step.
+      lambda_: scalar, `[B]` or `[T, B]` trace decay.
+      name: name scope.
+      truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
+      next_values: `[T, B]` V of the observation that each step led to; read where `truncated`.
+
+    Returns:
+      `qs` `[T, B]`, `importance_weights` `[T, B]`, `log_importance_weights` `[T, B]`,
+      `truncated_importance_weights` `[T, B]`, `deltas` `[T, B]` and `vs_minus_q_xs` `[T, B]`.
+
+    >>> x = [[1.], [1.]]
+    >>> retrace_from_importance_weights([[0.], [0.]], x, x, x, x, [4.]).qs.numpy().ravel()
+    array([6., 5.], dtype=float32)
+    """
+    following = successor_values(values, bootstrap_value, truncated, next_values)
+    return _returns(log_rhos, discounts, rewards, q_values, following, lambda_, truncated)
+
+
+def _returns(
+    log_rhos: tf.Tensor,
+    discounts: tf.Tensor,
+    rewards: tf.Tensor,
+    q_values: tf.Tensor,
+    following: tf.Tensor,
+    lambda_: tf.Tensor,
+    truncated: tf.Tensor | None,
+) -> QTraceReturns:
+    rhos = tf.exp(log_rhos)
+    trace = weighted(lambda_, at_most(tf.exp(advance(log_rhos)), 1.0))
+    trace = trace if truncated is None else select(~truncated, trace)
+    # With Q for V and the trace for λ, this is generalised advantage estimation.
+    errors, qs = gae(rewards, discounts, q_values, following, trace, None)
+    deltas = bootstrap(rewards, discounts, following) - q_values
+    return QTraceReturns(*map(tf.stop_gradient, (qs, rhos, log_rhos, trace, deltas, errors)))

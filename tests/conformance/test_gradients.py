@@ -1,0 +1,105 @@
+"""Gradients equal finite differences of the oracle, with its targets held fixed."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.conformance.case import leaves
+from tests.conformance.registry import assert_close, assert_same_gradients, for_each_case
+from tests.reference.common import holding
+
+STEP = 1e-6
+
+
+@for_each_case
+def test_gradients(case):
+    inputs, rng = case.draw(), np.random.default_rng(0)
+    with holding() as recorded:
+        case.expected(inputs)
+
+    def objective(name, shift):
+        with holding(recorded):
+            return float(case.objective(case.expected(inputs | {name: inputs[name] + shift})))
+
+    results = {backend: case.evaluate(case.tensors(inputs))[1] for backend in case.backends()}
+    for name in case.floats * 2:
+        direction = rng.normal(size=inputs[name].shape)
+        slope = (objective(name, STEP * direction) - objective(name, -STEP * direction)) / (
+            2 * STEP
+        )
+        for backend, gradients in results.items():
+            gradient = np.asarray(gradients.get(name, 0.0))
+            if slope == 0:
+                assert np.abs(gradient).max() < 1e-9, f"{backend}: gradient into the target {name}"
+            assert np.sum(gradient * direction) == pytest.approx(slope, 1e-5, 1e-6), (backend, name)
+
+
+def unused_entries(case, inputs):
+    """Puts NaN in every entry that the oracle does not read."""
+    clean, spoilt = case.expected(inputs), {k: np.array(v) for k, v in inputs.items()}
+    for name in case.floats:
+        for i in np.ndindex(inputs[name].shape if case.samples[name].kind != "support" else (0,)):
+            spoilt[name][i] = np.nan
+            if not all(map(np.array_equal, case.expected(spoilt), clean)):
+                spoilt[name][i] = inputs[name][i]
+    return spoilt
+
+
+@for_each_case
+def test_unused_entries(case):
+    """NaN and infinities in what is not used reach neither values nor gradients."""
+    inputs = case.draw()
+    spoilt = unused_entries(case, inputs)
+    for backend in case.backends():
+        outputs, gradients = case.evaluate(case.tensors(inputs))
+        for junk in (np.nan, np.inf, -np.inf):
+            given = {
+                k: np.where(np.isnan(v), junk, v) if k in case.floats else v
+                for k, v in spoilt.items()
+            }
+            if not all(map(np.array_equal, case.expected(given), case.expected(inputs))):
+                continue  # The oracle ignores NaN here but not this infinity.
+            new_outputs, new_gradients = case.evaluate(case.tensors(given))
+            assert_close(new_outputs, outputs, note=f"{backend} {junk}")
+            for name, gradient in gradients.items():
+                new = np.asarray(new_gradients[name])
+                assert np.isfinite(new).all(), (backend, junk, name)
+                # The derivative by a weight of 0 is the value that it switches off, if finite.
+                gate = inputs[name] == 0
+                assert_close([new[~gate]], [np.asarray(gradient)[~gate]], note=f"{junk} {name}")
+
+
+@for_each_case
+def test_used_nan(case):
+    """NaN in an entry that is used shows wherever the oracle has it, and nowhere else."""
+    inputs = case.draw()
+    for name in case.floats:
+        given = inputs | {name: np.array(inputs[name])}
+        given[name].flat[given[name].size // 2] = np.nan
+        for backend in case.backends():
+            try:
+                outputs = leaves(case(case.tensors(given)))
+            except tf.errors.InvalidArgumentError as error:
+                assert f"{name} must" in error.message
+                continue
+            assert_close(outputs, case.expected(given), note=f"{backend}, NaN in {name}:")
+
+
+@for_each_case
+def test_higher_derivatives(case):
+    """The backends agree in second derivatives, which also differentiates by the upstream."""
+    tensors = case.tensors(case.draw())
+    sources = {name: tensors[name] for name in case.floats}
+    results = []
+    for _ in case.backends():
+        with tf.GradientTape() as outer:
+            outer.watch(sources)
+            with tf.GradientTape() as inner:
+                inner.watch(sources)
+                objective = tf.square(case.objective(leaves(case(tensors))))
+            first = inner.gradient(objective, sources, unconnected_gradients="zero")
+            again = case.objective([first[name] for name in case.floats])
+        second = outer.gradient(again, sources, unconnected_gradients="zero")
+        results.append({k: tf.convert_to_tensor(g) for k, g in second.items()})
+        assert all(np.isfinite(g).all() for g in results[-1].values())
+    assert_same_gradients(results[0], results[-1], 1e-8)

@@ -1,0 +1,102 @@
+"""Every function gives its oracle's values, for every kind of input."""
+
+import keras
+import numpy as np
+import sonnet as snt
+import tensorflow as tf
+
+from tests.conformance.case import leaves
+from tests.conformance.docstrings import assert_documented_outputs
+from tests.conformance.registry import assert_close, for_each_case
+
+TOLERANCES = {tf.float64: 1e-9, tf.float32: 2e-5, tf.float16: 2e-3, tf.bfloat16: 1.6e-2}
+
+
+def as_seen(case, tensors):
+    """The inputs after rounding, for the oracle."""
+    return {
+        k: v.numpy().astype(float) if k in case.floats else v.numpy() for k, v in tensors.items()
+    }
+
+
+def assert_float_type(outputs, dtype):
+    assert {y.dtype for y in outputs if y.dtype.is_floating} <= {dtype}
+
+
+@for_each_case
+def test_float_types(case):
+    for dtype, tolerance in TOLERANCES.items():
+        tensors = case.tensors(case.draw(), dtype)
+        expected = case.expected(as_seen(case, tensors))
+        for backend in case.backends():
+            outputs = leaves(case(tensors))
+            assert_close(outputs, expected, tolerance, f"{backend} {dtype.name}")
+            if case.floats:
+                assert_float_type(outputs, dtype)
+
+
+class Holder(snt.Module):
+    def __init__(self, value):
+        super().__init__()
+        self.variable = tf.Variable(value)
+
+
+@for_each_case
+def test_containers(case):
+    tensors = case.tensors(case.draw(1), tf.float32)
+    expected = case.expected(as_seen(case, tensors))
+    containers = {
+        "NumPy": lambda x: x.numpy(),
+        "list": lambda x: x.numpy().tolist(),
+        "Sonnet": lambda x: Holder(x).variable,
+        "Keras": lambda x: keras.Variable(x.numpy(), dtype=x.dtype.name, trainable=False),
+    }
+    for label, contain in containers.items():
+        outputs = leaves(case({k: contain(v) for k, v in tensors.items()}))
+        assert_close(outputs, expected, TOLERANCES[tf.float32], label)
+        assert_float_type(outputs, tf.float32)
+
+
+@for_each_case
+def test_mixed_types(case):
+    """Beside a float32 network output: float64 arrays, bool discounts, integer rewards."""
+    types = [
+        dict(discount=bool, reward=np.int32, index=np.uint8, length=np.float32, mask=np.float32),
+        dict(discount=np.int64, reward=np.int8, index=np.int16, length=np.int32, mask=np.uint8),
+        dict(index=np.uint64, length=np.uint8, mask=np.int64),
+    ]
+    for chosen, wrap in zip(types, (np.asarray, tf.constant, np.asarray), strict=True):
+        inputs, given = case.draw(2), {}
+        for name, sample in case.samples.items():
+            if case.floats[:1] == [name]:
+                given[name] = tf.constant(inputs[name], tf.float32)
+            elif sample.kind in chosen:
+                given[name] = wrap(inputs[name].astype(chosen[sample.kind]))
+                inputs[name] = np.asarray(given[name]).astype(inputs[name].dtype)
+            else:
+                given[name] = inputs[name]
+        for backend in case.backends():
+            outputs = leaves(case(given))
+            assert_close(outputs, case.expected(inputs), TOLERANCES[tf.float32], backend)
+            assert_float_type(outputs, tf.float32)
+
+
+@for_each_case
+def test_sizes_of_one(case):
+    letters = {token[0] for s in case.samples.values() for token in s.shape.split()}
+    for letter in sorted(letters & set("TBA")) or ["B"]:
+        inputs = case.draw(**{letter: 1})
+        for backend in case.backends():
+            outputs = leaves(case(case.tensors(inputs)))
+            assert_close(outputs, case.expected(inputs), note=f"{backend} {letter} = 1")
+
+
+@for_each_case
+def test_empty(case):
+    for sizes in ({"T": 0}, {"B": 0}):
+        tensors = case.tensors(case.draw(**sizes))
+        for _ in case.backends():
+            assert_documented_outputs(case, case(tensors), case.sizes | sizes)
+            outputs, gradients = case.evaluate(tensors)
+            assert not any(np.isnan(np.asarray(y, float)).any() for y in outputs)
+            assert all(g.shape == tensors[name].shape for name, g in gradients.items())
