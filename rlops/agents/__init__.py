@@ -16,9 +16,14 @@ _MODULES = {
     "RecurrentQPolicy": "policy_discrete",
     "Regulator": "regulator",
     "ReturnDistribution": "policy_discrete",
+    "Run": "runs",
+    "RunConfig": "config",
+    "RunError": "errors",
     "ValueOutput": "policy_actor_critic",
     "ValuePolicy": "policy_actor_critic",
     "load_policy": "export",
+    "load_run": "runs",
+    "train": "training",
 }
 
 __all__ = sorted(_MODULES)
