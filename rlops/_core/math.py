@@ -12,9 +12,15 @@ def select(mask: tf.Tensor | None, x: tf.Tensor, otherwise: float = 0) -> tf.Ten
     return x if mask is None else tf.where(mask, x, tf.constant(otherwise, x.dtype))
 
 
+def gated(weight: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """`x`, with 0 for the NaN and inf that a `weight` of 0 leaves unused."""
+    return select(tf.not_equal(weight, 0) | tf.math.is_finite(x), x)
+
+
 def weighted(weight: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """`weight·x`, where 0·NaN and 0·inf are 0. At 0, the derivative by `weight` is a finite `x`."""
-    return weight * select(tf.not_equal(weight, 0) | tf.math.is_finite(x), x)
+    # Unlike `*`, this op's gradient by `weight` does not read `x` where the result goes unused.
+    return tf.raw_ops.MulNoNan(x=gated(weight, x), y=weight)
 
 
 def bootstrap(reward: tf.Tensor, pcont: tf.Tensor, value: tf.Tensor) -> tf.Tensor:

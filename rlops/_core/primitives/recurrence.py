@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from rlops._core import backend
-from rlops._core.math import bootstrap, select, size, weighted
+from rlops._core.math import bootstrap, gated, size, weighted
 
 _Scan = Callable[..., tf.Tensor]
 
@@ -55,8 +55,7 @@ def _adjoint(
     else:
         sums = scan(_join(zero[None], upstream), _join(a, zero[None]), zero, reverse=True)
         d_x, d_initial, carried = sums[1:], sums[0], _join(initial[None], y)[:-1]
-    carried = select(tf.not_equal(a, 0) | tf.math.is_finite(carried), carried)
-    return d_x, weighted(d_x, carried), d_initial
+    return d_x, weighted(d_x, gated(a, carried)), d_initial
 
 
 def _join(*parts: tf.Tensor) -> tf.Tensor:

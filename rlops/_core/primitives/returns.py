@@ -7,6 +7,7 @@ from rlops._core.math import (
     at_most,
     bootstrap,
     expectation,
+    gated,
     pick,
     require_index,
     select,
@@ -64,7 +65,7 @@ def off_policy_return(
     truncated: tf.Tensor | None,
 ) -> tf.Tensor:
     """`G[t] = r[t] + γ[t]·(v[t] + c[t]·(G[t+1] − q[t]))`; v, q and c describe the next state."""
-    trace = cut_trace(trace, rewards, truncated)
+    trace = cut_trace(gated(pcontinues, trace), rewards, truncated)
     x = bootstrap(rewards, pcontinues, next_values - weighted(trace, next_q))
     return accumulate(x, weighted(pcontinues, trace))
 
@@ -77,7 +78,7 @@ def lambda_return(
     truncated: tf.Tensor | None,
 ) -> tf.Tensor:
     """`G[t] = r[t] + γ[t]·((1 − λ[t])·v[t] + λ[t]·G[t+1])`; at λ = 1 inner values go unread."""
-    lambda_ = cut_trace(lambda_, rewards, truncated)
+    lambda_ = cut_trace(gated(pcontinues, lambda_), rewards, truncated)
     x = bootstrap(rewards, pcontinues, weighted(1 - lambda_, next_values))
     return accumulate(x, weighted(pcontinues, lambda_))
 
@@ -162,7 +163,7 @@ def retrace_target(
     """Retrace's targets and trace coefficients. The last five inputs describe the next state."""
     taken = pick(target_policy, actions)
     trace = lambda_ * retrace_weight(taken, behaviour_policy)
-    expected = expectation(target_policy, q_values)
+    expected = expectation(gated(pcontinues[..., None], target_policy), q_values)
     next_q = pick(q_values, actions)
     # An action out of range spoils its step even where the trace is cut and it goes unread.
     rewards = require_index(rewards, actions, size(q_values, -1), argument)
