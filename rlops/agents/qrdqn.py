@@ -36,13 +36,14 @@ class QRDQN(QLearningAgent):
 
     def loss(self, batch: Batch, next_q_values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         loss, _ = rlops.quantile_q_learning(
-            self.network(batch.observation),
-            self.taus,
-            batch.action,
-            batch.reward,
-            batch.discount,
-            self.network(batch.next_observation),
-            self.target_network(batch.next_observation),
-            self.settings.huber_param,
+            dist_q_tm1=tf.transpose(self.network(batch.observation), [0, 2, 1]),
+            tau_q_tm1=self.taus,
+            a_tm1=batch.action,
+            r_t=batch.reward,
+            pcont_t=batch.discount,
+            # Only the selector's mean counts, so the Q-values serve as a single quantile.
+            dist_q_t_selector=next_q_values[:, None],
+            dist_q_t=tf.transpose(self.target_network(batch.next_observation), [0, 2, 1]),
+            huber_param=self.settings.huber_param,
         )
         return loss, loss

@@ -1,5 +1,6 @@
 """The processes of one run, and the few things that they must agree on."""
 
+import functools
 import json
 import os
 from typing import Any
@@ -37,7 +38,7 @@ class Workers:
     def connect(self) -> None:
         """Waits for the other workers. TensorFlow needs this done before its first op."""
         if self.count > 1:
-            self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
+            self.strategy = _cluster_strategy()
 
     def gather(self, *numbers: int) -> np.ndarray:
         """Every replica's `numbers`, `[replicas, len(numbers)]`, the chief's first.
@@ -50,3 +51,9 @@ class Workers:
     @tf.function(autograph=False)
     def _gather(self, row: tf.Tensor) -> tf.Tensor:
         return self.strategy.gather(self.strategy.run(tf.identity, (row,)), axis=0)
+
+
+@functools.cache
+def _cluster_strategy() -> Any:
+    """A process joins its cluster once, however many runs it trains."""
+    return tf.distribute.MultiWorkerMirroredStrategy()

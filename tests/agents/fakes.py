@@ -1,0 +1,97 @@
+"""Small environments with known answers or planted faults, and helpers for comparing runs."""
+
+import os
+import signal
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
+
+from rlops.agents.checkpoints import RunDirectory
+
+SMALL = {"width": 8, "depth": 1, "num_envs": 2, "unroll": 8}
+SMALL_REPLAY = SMALL | {"warmup_steps": 16, "updates": 2, "batch_size": 8}
+
+
+class Probe(gym.Env):
+    """Episodes of one step, from state 0 or 1, that tell truncation from termination.
+
+    At best, state 0 pays 1 and is cut off in state 1; state 1 pays 4 and terminates in state 0.
+    So at γ = 0.9 the values are 4.6 and 4. Taking the cut for an end gives 1 in place of 4.6, and
+    bootstrapping from the next episode's start gives 5.09.
+    """
+
+    VALUES = (4.6, 4.0)
+    BEST = (3, 1)
+    observation_space = spaces.Discrete(2)
+
+    def __init__(self, continuous=False):
+        self.action_space = spaces.Box(0, 4, ()) if continuous else spaces.Discrete(3, start=1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = int(self.np_random.integers(2))
+        return self.state, {}
+
+    def step(self, action):
+        assert self.action_space.contains(np.asarray(action, self.action_space.dtype))
+        reward = (1, 4)[self.state] - float(action - self.BEST[self.state]) ** 2
+        return 1 - self.state, reward, self.state == 1, self.state == 0, {}
+
+
+class Faulty(CartPoleEnv):
+    """CartPole on which the `countdown`th step from now, of any copy, has the `fault`."""
+
+    countdown, fault = -1, None
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        Faulty.countdown -= 1
+        if Faulty.countdown == 0 and Faulty.fault == "nan":
+            reward = np.nan
+        elif Faulty.countdown == 0:
+            os.kill(os.getpid(), signal.Signals[Faulty.fault])
+        return observation, reward, *rest
+
+
+class Shaped(gym.Env):
+    """Random observations in the spaces called `kind`; it pays 1 a step and never ends."""
+
+    def __init__(self, kind, seeded=True):
+        self.seeded = seeded
+        self.observation_space, self.action_space = {
+            "image": (spaces.Box(0, 255, (40, 36, 3), np.uint8), spaces.Discrete(2)),
+            "nested": (
+                spaces.Dict(a=spaces.Discrete(3), b=spaces.Box(-1, 1, (2,), np.float64)),
+                spaces.Box(-1, 3, (2, 2), np.float64),
+            ),
+            "unbounded": (spaces.Box(-1, 1, (2,)), spaces.Box(-np.inf, np.inf, (2,))),
+            "buttons": (spaces.Box(-1, 1, (2,)), spaces.MultiBinary(3)),
+            "text": (spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)),
+        }[kind]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed if self.seeded else None)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.observation_space.sample(), 1.0, False, False, {}
+
+
+gym.register("Probe-v0", Probe, disable_env_checker=True)
+gym.register("Faulty-v0", Faulty, max_episode_steps=50)
+gym.register("Shaped-v0", Shaped, max_episode_steps=5, disable_env_checker=True)
+
+
+def last_checkpoint(directory):
+    """The newest checkpoint without its timings: all that two equal runs must share."""
+    _, step, arrays, state = RunDirectory(directory).newest()
+    history = [{**row, "seconds": 0} for row in state["history"]]
+    return {"step": step, "arrays": arrays, "rng": state["rng"], "history": history}
+
+
+def checkpoint_files(directory):
+    return sorted((directory / "checkpoints").glob("step-*.npz"))

@@ -1,0 +1,212 @@
+"""Nothing is lost to Ctrl-C, a kill, a full disk or a damaged file."""
+
+import contextlib
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rlops._core import storage
+from rlops.agents import RunError, load_run, train
+from rlops.agents.checkpoints import RunDirectory
+from tests.agents.fakes import SMALL_REPLAY, Faulty, checkpoint_files, last_checkpoint
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "run_v1"
+OPTIONS = dict(
+    agent="dqn", env="Faulty-v0", steps=480, eval_every=32, eval_episodes=1, settings=SMALL_REPLAY
+)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("undisturbed")
+    train(directory, **OPTIONS)
+    return directory
+
+
+@pytest.fixture
+def copy(undisturbed, tmp_path):
+    return shutil.copytree(undisturbed, tmp_path / "copy")
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    def planted(fault, countdown):
+        monkeypatch.setattr(Faulty, "fault", fault)
+        monkeypatch.setattr(Faulty, "countdown", countdown)
+
+    return planted
+
+
+def assert_resumes_to(directory, undisturbed):
+    train(directory, resume=True)
+    np.testing.assert_equal(last_checkpoint(directory), last_checkpoint(undisturbed))
+    with open(directory / "progress.csv") as file:
+        assert [int(row["step"]) for row in csv.DictReader(file)] == list(range(32, 481, 32))
+    assert not list(directory.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_saves_between_evaluations(tmp_path, undisturbed, plant, name):
+    handler = signal.getsignal(signal.Signals[name])
+    plant(name, 5)
+    with pytest.raises(KeyboardInterrupt, match="Saved at step 16"):
+        train(tmp_path, **OPTIONS)
+    assert signal.getsignal(signal.Signals[name]) is handler
+    assert load_run(tmp_path).step == 16
+    if name == "SIGINT":
+        assert_resumes_to(tmp_path, undisturbed)
+
+
+def kill_training(directory, after_step, delay):
+    """Starts or resumes the run in a new process, and kills it `delay` after it saves a step."""
+    code = (
+        "import json, sys, tests.agents.fakes; from rlops.agents import train; "
+        "train(sys.argv[1], resume=True, **json.loads(sys.argv[2]))"
+    )
+    command = [sys.executable, "-c", code, directory, json.dumps(OPTIONS)]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as process:
+        try:
+            while process.poll() is None:
+                if max(RunDirectory(directory).steps(), default=-1) >= after_step:
+                    time.sleep(delay)
+                    break
+                time.sleep(0.002)
+        finally:
+            process.kill()
+    assert process.returncode == -signal.SIGKILL
+
+
+def test_kill(tmp_path, undisturbed):
+    kill_training(tmp_path, 64, 0)
+    (tmp_path / "checkpoints" / ".step-0000000480.npz.0000.partial").write_bytes(b"PK")
+    assert_resumes_to(tmp_path, undisturbed)
+
+
+@pytest.mark.slow
+def test_kills_at_many_moments(tmp_path, undisturbed):
+    delays = np.random.default_rng(0).uniform(0, 0.03, 8)
+    for step, delay in zip(range(0, 480, 64), delays, strict=True):
+        kill_training(tmp_path, step, delay)
+        assert load_run(tmp_path).step >= step
+    assert_resumes_to(tmp_path, undisturbed)
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    resource = pytest.importorskip("resource")
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+
+
+def test_a_write_that_fails_part_way(tmp_path, undisturbed):
+    # Checkpoints grow with the replay buffer, so the limit is met in the middle of the run.
+    limit = checkpoint_files(undisturbed)[-1].stat().st_size * 2 // 3
+    with files_limited_to(limit), pytest.raises(OSError, match="too large"):
+        train(tmp_path, **OPTIONS)
+    assert 0 < load_run(tmp_path).step < 480
+    assert_resumes_to(tmp_path, undisturbed)
+
+
+def test_damaged_checkpoints_are_skipped_and_kept(copy, undisturbed, caplog):
+    _, flipped, cut = checkpoint_files(copy)
+    cut.write_bytes(cut.read_bytes()[:-100])
+    data = bytearray(flipped.read_bytes())
+    data[data.index(b"\x93NUMPY") + 130] ^= 1
+    flipped.write_bytes(data)
+    assert load_run(copy).step == 416
+    assert caplog.text.count("Skipping a checkpoint") == 2
+    assert_resumes_to(copy, undisturbed)
+    assert flipped.with_suffix(".unused").read_bytes() == data
+
+
+def test_no_good_checkpoint_never_starts_over(copy):
+    for path in checkpoint_files(copy):
+        path.write_bytes(b"")
+    with pytest.raises(RunError, match=r"Every checkpoint .* is damaged"):
+        train(copy, resume=True, **OPTIONS)
+
+
+def test_a_newer_format_is_refused_not_skipped(copy):
+    storage.save_arrays(checkpoint_files(copy)[-1], {}, kind="checkpoint", version=2)
+    with pytest.raises(storage.NewerFormatError):
+        train(copy, resume=True)
+
+
+def test_nan_reaches_no_checkpoint(tmp_path, plant):
+    plant("nan", 5)
+    with pytest.raises(RunError, match="not finite"):
+        train(tmp_path, **OPTIONS)
+    assert load_run(tmp_path).step == 0
+
+
+def test_divergence_is_reported(tmp_path):
+    with pytest.raises(RunError, match="Training diverged"):
+        train(tmp_path, **OPTIONS | {"settings": SMALL_REPLAY | {"learning_rate": 1e30}})
+
+
+def test_a_run_is_replaced_only_when_asked(copy):
+    before = {path: path.read_bytes() for path in checkpoint_files(copy)}
+    with pytest.raises(RunError, match="already holds a run"):
+        train(copy, **OPTIONS)
+    with pytest.raises(RunError, match="Cannot make"):
+        train(copy, overwrite=True, **OPTIONS | {"env": "Typo-v0"})
+    assert {path: path.read_bytes() for path in checkpoint_files(copy)} == before
+
+    (copy / "notes.txt").write_text("mine")
+    train(copy, overwrite=True, **OPTIONS | {"steps": 16})
+    assert RunDirectory(copy).steps() == [0, 16]
+    assert (copy / "notes.txt").read_text() == "mine"
+
+
+def test_files_of_others_are_never_replaced(tmp_path):
+    (tmp_path / "result.json").write_text("mine")
+    with pytest.raises(RunError, match=r"holds result\.json"):
+        train(tmp_path, overwrite=True, **OPTIONS)
+    assert (tmp_path / "result.json").read_text() == "mine"
+
+
+def test_one_trainer_at_a_time(copy):
+    with RunDirectory(copy).locked(), pytest.raises(RunError, match="Another process"):
+        train(copy, resume=True)
+
+
+@pytest.mark.parametrize(
+    "change, name",
+    [({"seed": 1}, "seed"), ({"agent": "c51"}, "agent"), ({"settings": {"width": 9}}, "width")],
+)
+def test_resuming_refuses_another_configuration(copy, change, name):
+    with pytest.raises(RunError, match=f"Cannot resume with {name}"):
+        train(copy, resume=True, **change)
+
+
+def test_load_run_by_step(undisturbed, tmp_path):
+    assert load_run(undisturbed, step=448).history[-1]["step"] == 448
+    with pytest.raises(RunError, match=r"it has \[416, 448, 480\]"):
+        load_run(undisturbed, step=32)
+    with pytest.raises(RunError, match="holds no run"):
+        load_run(tmp_path)
+
+
+def test_format_1_loads_and_resumes(tmp_path):
+    directory = shutil.copytree(FIXTURE, tmp_path / "run")
+    # With pickle off, NumPy alone reads the file; its weights give the expected values.
+    with np.load(checkpoint_files(directory)[-1], allow_pickle=False) as file:
+        b1, w1, b2, w2 = (file[f"agent/network/{i}"] for i in range(4))
+    observation = np.float32([0.1, -0.2, 0.05, 0.3])
+    expected = np.maximum(observation @ w1 + b1, 0) @ w2 + b2
+    np.testing.assert_allclose(load_run(directory).policy.q_values(observation), expected, 1e-5)
+
+    run = train(directory, resume=True, steps=96)
+    assert [row["step"] for row in run.history] == [32, 64, 96]

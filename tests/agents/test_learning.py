@@ -1,0 +1,18 @@
+"""One on-policy and one off-policy agent learn CartPole, where random play scores about 22."""
+
+import pytest
+
+from rlops._core import loader
+from rlops.agents import train
+
+
+@pytest.mark.parametrize("agent, kernel", [("ppo", "Return"), ("c51", "Categorical")])
+def test_learns_cartpole(tmp_path, agent, kernel):
+    run = train(
+        tmp_path, agent=agent, env="CartPole-v1", steps=40_000, eval_every=4096, stop_at=200
+    )
+    assert run.result["mean_return"] >= 150
+    assert run.step < 40_000
+    if not loader.PURE:
+        assert run.result["backend"] == "native"
+        assert any(kernel in op for op in run.result["native_ops"])

@@ -1,0 +1,138 @@
+"""`rlops train` as a user meets it."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
+
+import rlops
+from rlops.agents.config import AGENTS
+from rlops.cli import main
+from tests.agents.fakes import SMALL_REPLAY, Faulty, last_checkpoint
+
+SHORT = "--steps 64 --eval-every 32 --eval-episodes 3 " + " ".join(
+    f"--set {name}={value}" for name, value in SMALL_REPLAY.items()
+)
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # Set here so that what the command sets is undone.
+    monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", "1")
+    monkeypatch.setenv("TF_NUM_INTEROP_THREADS", "1")
+
+
+def command(text):
+    return main(["train", *text.split()])
+
+
+def test_a_run_leaves_its_logs_pictures_and_result(tmp_path, capsys):
+    with rlops.backend("graph"):
+        assert command(f"--agent c51 --env CartPole-v1 {SHORT}") == 0
+        out = tmp_path / "out" / "c51-CartPole-v1-0"
+        assert command(f"--out {out} --resume --steps 96") == 0
+    printed = capsys.readouterr()
+    result = json.loads((out / "result.json").read_text())
+    assert printed.out.splitlines()[-2:] == [
+        f"Greedy return: {np.mean(result['returns']):.1f} (mean of 3 fresh episodes)",
+        "Backend: graph (stock TensorFlow ops only)",
+    ]
+    assert "96/96" in printed.err
+    assert result["config"]["stop_at"] == 475
+    for name in "learning_curve.png", "return_distribution.png":
+        assert imread(out / name).std() > 0
+
+    with open(out / "progress.csv") as file:
+        rows = list(csv.DictReader(file))
+    events = EventAccumulator(str(out / "tensorboard")).Reload()
+    assert events.SummaryMetadata("loss").plugin_data.plugin_name == "scalars"
+    assert [event.step for event in events.Tensors("loss")] == [32, 64, 96]
+    np.testing.assert_allclose(
+        [make_ndarray(event.tensor_proto) for event in events.Tensors("loss")],
+        [float(row["loss"]) for row in rows],
+    )
+
+
+def test_a_seed_repeats(tmp_path):
+    for out, seed in ("a", 1), ("b", 1), ("c", 2):
+        assert command(f"--agent dqn --env CartPole-v1 {SHORT} --seed {seed} --out {out}") == 0
+    a, b, c = (last_checkpoint(tmp_path / out) for out in "abc")
+    np.testing.assert_equal(a, b)
+    assert a["history"] != c["history"]
+
+
+def test_ctrl_c(capsys, monkeypatch):
+    monkeypatch.setattr(Faulty, "fault", "SIGINT")
+    monkeypatch.setattr(Faulty, "countdown", 1)
+    assert command(f"--agent dqn --env Faulty-v0 {SHORT} --quiet") == 130
+    assert capsys.readouterr().err == (
+        "rlops train: Interrupted. Saved at step 16. Go on with --resume.\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("--agent dqn --env CartPol-v1", "Did you mean: `CartPole`?"),
+        ("--agent dqn --env Pendulum-v0", "Pendulum-v1"),
+        ("--agent dqn --env no_such_module:Env-v0", "No module named 'no_such_module'"),
+        ("--agent dqn --env CartPole-v1 --env-option size=3", "size"),
+        ("--agent a3c --env CartPole-v1", "Choose from dqn, c51"),
+        ("--agent c51 --env Pendulum-v1", "Agents that fit: ppo, impala, ddpg, td3, sac."),
+        ("--agent sac --env CartPole-v1", "has Discrete(2). Agents that fit: dqn, c51, qrdqn"),
+        ("--agent td3 --env Shaped-v0 --env-option kind=unbounded", "fit: ppo, impala."),
+        ("--agent ppo --env Shaped-v0 --env-option kind=buttons", "No agent here fits."),
+        ("--agent ppo --env Shaped-v0 --env-option kind=text", "no fixed size"),
+        ("--agent dqn --env CartPole-v1 --set lr=1", "Unknown setting 'lr'"),
+        ("--agent dqn --env CartPole-v1 --set discount=1.5", "from 0 to 1; got 1.5"),
+        ("--agent dqn --env CartPole-v1 --set width=2.5", "a whole number"),
+        ("--agent dqn --env CartPole-v1 --set learning_rate=nan", "a finite number"),
+        ("--agent dqn --env CartPole-v1 --set replay_capacity=2", "at least num_envs"),
+        ("--agent c51 --env CartPole-v1 --set v_min=200", "below v_max"),
+        ("--agent dqn --env CartPole-v1 --steps 0", "steps must be"),
+        ("--agent dqn --env CartPole-v1 --seed -1", "seed must be"),
+        ("--agent dqn --env CartPole-v1 --keep 1", "keep must be"),
+        ("--agent dqn --env CartPole-v1 --stop-at nan", "stop_at must be"),
+        ("--agent dqn --env CartPole-v1 --threads 0", "--threads must be"),
+        ("--agent dqn --env CartPole-v1 --resume --overwrite", "not both"),
+        ("--agent dqn", "Give --agent and --env"),
+        ("--out nowhere --resume", "needs --agent and --env"),
+        ("--list-settings", "needs --agent"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(tmp_path, capsys, text, message):
+    assert command(text) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("rlops train: ") and message in line
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_list_settings(capsys, agent):
+    assert command(f"--agent {agent} --list-settings") == 0
+    assert "Adam's step size" in capsys.readouterr().out
+
+
+def test_help_and_doctor_work_without_the_agents_extra():
+    code = """
+import contextlib, sys
+sys.modules.update(dict.fromkeys(["filelock", "gymnasium", "matplotlib", "sonnet", "tqdm"]))
+from rlops.cli import main
+with contextlib.suppress(SystemExit):
+    main(["train", "--help"])
+main(["doctor"])
+sys.exit(main(["train", "--agent", "dqn", "--env", "CartPole-v1"]))
+"""
+    root = rlops.__path__[0] + "/.."
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
+    assert done.returncode == 1
+    assert all(f"  {name} " in done.stdout for name in AGENTS)
+    assert "TensorFlow" in done.stdout
+    assert "Install rlops with its agents extra" in done.stderr.splitlines()[-1]
