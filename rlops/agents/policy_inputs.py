@@ -39,6 +39,10 @@ def as_batch(value: Any, spec: tf.TensorSpec, name: str) -> tuple[tf.Tensor, Any
     tensor = _to_tensor(value)
     if tensor.dtype.is_floating and not spec.dtype.is_floating:
         raise ValueError(f"{name} must be of type {spec.dtype.name}; got {tensor.dtype.name}.")
+    if tensor.dtype != spec.dtype and spec.dtype.is_integer:
+        known = tf.get_static_value(tensor)
+        if known is not None and (known.astype(spec.dtype.as_numpy_dtype) != known).any():
+            raise ValueError(f"{name} must fit {spec.dtype.name}; got values that would wrap.")
     tensor = tf.cast(tensor, spec.dtype)
     item = spec.shape.as_list()
     batch_shape = tf.TensorShape([None, *item])

@@ -1,0 +1,133 @@
+"""One way to ask a policy, a model or a plain function for its values."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlops._core import networks
+
+# Bounds the memory of a forward pass, whatever the size of the grid.
+_ROWS_A_CALL = 1024
+
+
+class Critic:
+    """The values of `q`, in NumPy. `caller` names the function in errors."""
+
+    def __init__(self, caller: str, q: Any, actor: Any = None) -> None:
+        self._caller, self._q, self.actor = caller, q, actor
+        self._recurrent = None
+        if callable(q):
+            self.takes_actions = actor is not None or _needs_two_arguments(q)
+            return
+        self.takes_actions = hasattr(q, "q")
+        if self.takes_actions:
+            self._q, self.actor = q.q, q if actor is None else actor
+        elif hasattr(q, "q_values") or hasattr(q, "value"):
+            self._q = q.q_values if hasattr(q, "q_values") else q.value
+        elif hasattr(q, "initial_state"):
+            self._recurrent = q
+        else:
+            raise TypeError(f"{caller}: q must be a callable or a policy; got {q!r}.")
+
+    def of_states(self, states: np.ndarray) -> np.ndarray:
+        """`[N, A]` action values, or state values as `[N, 1]`."""
+        if self.takes_actions:
+            raise ValueError(f"{self._caller}: q takes states and actions, so pass actions.")
+        values = self._call(self._q, states)
+        if values.ndim not in (1, 2):
+            raise self._wrong_shape("q", "[N, A]", values, len(states))
+        return values.reshape(len(states), -1).astype(np.float64)
+
+    def of_pairs(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """`[N]` values of `N` states and `N` actions."""
+        values = self._call(self._q, states, actions)
+        if values.shape[1:] not in ((), (1,)):
+            raise self._wrong_shape("q", "[N] or [N, 1]", values, len(states))
+        return values.reshape(-1).astype(np.float64)
+
+    def of_grid(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """`[S, A]` values of every state with every action."""
+        state, action = np.indices((len(states), len(actions))).reshape(2, -1)
+        values = [self.of_pairs(states[state[p]], actions[action[p]]) for p in _parts(len(state))]
+        return np.concatenate(values).reshape(len(states), len(actions))
+
+    def along(self, observations: np.ndarray) -> np.ndarray:
+        """As `of_states`, for the observations of one episode in order."""
+        if self._recurrent is None:
+            return self.of_states(observations)
+        state, rows = self._recurrent.initial_state(1), []
+        for observation in observations:
+            _, q_values, state = self._recurrent.act(observation[None], state)
+            rows.append(q_values[0])
+        return np.array(rows, np.float64)
+
+    def actions(self, states: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """The actor's `[N, ...]` actions, each with the shape of a row of `like`."""
+        if self.actor is None:
+            raise ValueError(
+                f"{self._caller}: q takes states and actions, so pass actor=, a function from "
+                "states to the actions that it would take."
+            )
+        actions = self._call(acting(self.actor), states, name="actor")
+        shape = (len(states), *like.shape[1:])
+        if actions.size != np.prod(shape):
+            raise self._wrong_shape("actor", str(list(shape)), actions, len(states))
+        return actions.reshape(shape)
+
+    def _call(self, function: Any, *inputs: np.ndarray, name: str = "q") -> np.ndarray:
+        if self._recurrent is not None:
+            raise ValueError(
+                f"{self._caller}: a recurrent policy has values only along an episode. Pass a "
+                "function that fixes its state."
+            )
+        parts = []
+        for part in _parts(len(inputs[0])):
+            batch = [x[part] for x in inputs]
+            output = call_on_batch(function, *batch)
+            parts.append(np.asarray(action_of(output) if name == "actor" else output))
+            if parts[-1].shape[:1] != (len(batch[0]),):
+                raise self._wrong_shape(name, "[N, ...]", parts[-1], len(batch[0]))
+        return np.concatenate(parts)
+
+    def _wrong_shape(self, name: str, wanted: str, got: np.ndarray, rows: int) -> ValueError:
+        return ValueError(
+            f"{self._caller}: {name} must give shape {wanted} for N = {rows} states; got "
+            f"{list(got.shape)}."
+        )
+
+
+def call_on_batch(function: Any, *inputs: np.ndarray) -> Any:
+    """Calls with NumPy arrays of the network's float type; a Sonnet module gets tensors."""
+    real = networks.float_type(function).as_numpy_dtype
+    arrays = [x.astype(real) if x.dtype.kind == "f" else x for x in inputs]
+    return networks.call(
+        function, *(map(tf.constant, arrays) if isinstance(function, tf.Module) else arrays)
+    )
+
+
+def acting(actor: Any) -> Any:
+    """`actor` if it is callable, else its `act`."""
+    return actor if callable(actor) else actor.act
+
+
+def action_of(output: Any) -> Any:
+    """The action among what an actor returned: a policy's `act` gives its values too."""
+    return getattr(output, "action", output)
+
+
+def _parts(rows: int) -> list[slice]:
+    return [slice(start, start + _ROWS_A_CALL) for start in range(0, rows, _ROWS_A_CALL)]
+
+
+def _needs_two_arguments(function: Any) -> bool:
+    if len(networks.keras_inputs(function)) > 1:
+        return True
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return True
+    except ValueError:  # Some built-ins have no signature.
+        pass
+    return False

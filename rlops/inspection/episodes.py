@@ -1,0 +1,76 @@
+"""Episodes to inspect values along."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlops._core.scalars import check_count
+from rlops.inspection.critic import acting, action_of, call_on_batch
+
+
+class Episode(NamedTuple):
+    """`T` steps of play.
+
+    Attributes:
+      observations: `[T + 1, ...]`, the final one included.
+      actions: `[T, ...]`.
+      rewards: `[T]`.
+      terminated: whether the episode reached its end. If not, it was cut off.
+    """
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
+
+
+def record_episode(
+    env: Any, actor: Any, *, seed: int | None = None, max_steps: int = 10_000
+) -> Episode:
+    """Plays one episode of a Gymnasium environment.
+
+    Args:
+      env: it is reset first.
+      actor: a policy, which acts greedily, or a callable from `[N, ...]` observations to
+        `[N, ...]` actions.
+      seed: for `env.reset`.
+      max_steps: cuts off an episode that does not end.
+    """
+    check_count("max_steps", max_steps)
+    recurrent = not callable(actor) and hasattr(actor, "initial_state")
+    state = actor.initial_state(1) if recurrent else None
+    observations, actions, rewards = [np.array(env.reset(seed=seed)[0])], [], []
+    for _ in range(max_steps):
+        batch = observations[-1][None]
+        if recurrent:
+            output, _, state = actor.act(batch, state)
+        else:
+            output = action_of(call_on_batch(acting(actor), batch))
+        action, shape = np.array(output), env.action_space.shape
+        if action.size != np.prod(shape):
+            raise ValueError(
+                f"record_episode: actor must give actions of shape {[1, *shape]} for one "
+                f"observation in a batch; got {list(action.shape)}."
+            )
+        action = action.reshape(shape)
+        observation, reward, terminated, truncated, _ = env.step(action if shape else action.item())
+        observations.append(np.array(observation))
+        actions.append(action)
+        rewards.append(float(reward))
+        if terminated or truncated:
+            break
+    return Episode(np.stack(observations), np.stack(actions), np.array(rewards), bool(terminated))
+
+
+def checked_episode(caller: str, episode: Episode) -> Episode:
+    """`episode` as arrays, once their lengths agree."""
+    observations, actions, rewards = (np.asarray(field) for field in episode[:3])
+    steps = rewards.size
+    lengths = observations.shape[:1], actions.shape[:1], rewards.shape
+    if not steps or lengths != ((steps + 1,), (steps,), (steps,)):
+        raise ValueError(
+            f"{caller}: an episode must have observations [T + 1, ...], actions [T, ...] and "
+            f"rewards [T], with T ≥ 1; got {list(observations.shape)}, {list(actions.shape)} and "
+            f"{list(rewards.shape)}."
+        )
+    return Episode(observations, actions, rewards.astype(np.float64), bool(episode.terminated))

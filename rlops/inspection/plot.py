@@ -1,0 +1,90 @@
+"""What every result shares: a figure, a table of its numbers, and a way to save both."""
+
+import csv
+import dataclasses
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rlops._core import storage
+
+_LONGEST_LEGEND = 10
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plot:
+    """A picture and its numbers.
+
+    Attributes:
+      figure: a Matplotlib figure. pyplot does not know it, so it needs no display and no closing.
+      table: the numbers as columns of one length, fit for `pandas.DataFrame`.
+    """
+
+    figure: Figure
+    table: dict[str, np.ndarray] = dataclasses.field(repr=False)
+
+    def save(self, path: storage.PathLike) -> tuple[Path, Path]:
+        """Writes `path.png` and `path.csv`, and returns them. `path` may end in either suffix."""
+        path = Path(path)
+        stem = path.stem if path.suffix in (".png", ".csv") else path.name
+        picture, numbers = path.with_name(f"{stem}.png"), path.with_name(f"{stem}.csv")
+        text = io.StringIO()
+        csv.writer(text).writerows([list(self.table), *zip(*self.table.values(), strict=True)])
+        for target, content in (picture, self._repr_png_()), (numbers, text.getvalue().encode()):
+            with storage.atomic_file(target) as file:
+                file.write(content)
+        return picture, numbers
+
+    def _repr_png_(self) -> bytes:
+        """Notebooks show a result through this."""
+        image = io.BytesIO()
+        self.figure.savefig(image, format="png")
+        return image.getvalue()
+
+
+def new_figure(title: str, size: tuple[float, float], *shape: int, **options: Any) -> Any:
+    """A figure and its axes, as from `subplots`."""
+    figure = Figure(figsize=size, dpi=110, layout="constrained")
+    figure.suptitle(title)
+    return figure, figure.subplots(*shape, **options)
+
+
+def add_legend(axes: Any) -> None:
+    """A legend above the axes, where it hides no data. It keeps the last entries of many."""
+    handles, labels = (items[-_LONGEST_LEGEND:] for items in axes.get_legend_handles_labels())
+    axes.legend(
+        handles,
+        labels,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=min(len(labels), 5),
+        frameon=False,
+        fontsize="small",
+        borderaxespad=0,
+    )
+
+
+def names_of_actions(names: Sequence[str] | None, count: int) -> list[str]:
+    """The caller's `action_names`, checked, or numbered ones."""
+    if names is not None and len(names) != count:
+        raise ValueError(f"action_names must have {count} entries; got {len(names)}.")
+    return [f"action {a}" for a in range(count)] if names is None else list(names)
+
+
+def columns(name: str, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """`[N, ...]` as table columns: `name` if a row is one number, else `name_0`, `name_1`, ..."""
+    flat = rows.reshape(len(rows), math.prod(rows.shape[1:]))
+    return {name if flat.shape[1] == 1 else f"{name}_{i}": part for i, part in enumerate(flat.T)}
+
+
+def cell_edges(centres: np.ndarray) -> np.ndarray:
+    """The `[N + 1]` edges of cells around ordered `[N]` centres."""
+    if len(centres) == 1:
+        return centres + np.array([-0.5, 0.5])
+    middles = (centres[1:] + centres[:-1]) / 2
+    return np.array([2 * centres[0] - middles[0], *middles, 2 * centres[-1] - middles[-1]])

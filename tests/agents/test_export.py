@@ -1,0 +1,198 @@
+"""An exported policy gives the same answers in a process that cannot import rlops."""
+
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import sonnet as snt
+import tensorflow as tf
+
+import rlops
+from rlops import agents
+from rlops._core import storage
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "policy_v1"
+BATCH = np.random.default_rng(0).normal(3, 2, (40, 4))
+ONE, MASK = BATCH[0], np.arange(120).reshape(40, 3) % 4 > 0
+
+WITHOUT_RLOPS = """
+import pickle, sys
+sys.modules.update(dict.fromkeys(["rlops", "sonnet", "tensorflow_probability"]))
+import tensorflow as tf
+
+with open("calls.pickle", "rb") as file:
+    calls = pickle.load(file)
+answers = {}
+for name in calls:
+    policy = tf.saved_model.load(name)
+    outputs = [getattr(policy, method)(*args, **options) for method, args, options in calls[name]]
+    answers[name] = [[x.numpy() for x in tf.nest.flatten(output)] for output in outputs]
+with open("answers.pickle", "wb") as file:
+    pickle.dump(answers, file)
+"""
+
+
+def call(method, *args, **options):
+    return method, args, options
+
+
+def policies_and_calls():
+    normalization = keras.layers.Normalization()
+    normalization.adapt(BATCH)
+    layers = [keras.layers.Dense(8, "relu"), keras.layers.Dropout(0.5), keras.layers.Dense(3)]
+    atoms = snt.Sequential([snt.Linear(15), snt.Reshape([3, 5])])
+    critic, mean, frames = snt.Linear(1), tf.Variable(3.0), np.uint8(abs(BATCH) * 20)
+    choices = [
+        call("act", BATCH),
+        call("act", ONE),
+        call("act", BATCH, 0.5, MASK, seed=3),
+        call("act", ONE.tolist(), epsilon=0.0, legal_actions_mask=[0, 0, 1]),
+        call("act", tf.constant(BATCH, tf.float32), np.linspace(0, 1, 40), [True] * 3, seed=4),
+        call("q_values", BATCH),
+    ]
+    distributions = [*choices[:2], call("distribution", ONE), call("distribution", BATCH)]
+    return {
+        "keras": (agents.QPolicy(keras.Sequential(layers), normalizer=normalization), choices),
+        "frames": (
+            agents.QPolicy(
+                snt.Sequential([snt.Flatten(), snt.Linear(3)]),
+                normalizer=lambda x: tf.cast(x, tf.float32) / 255,
+                observation_spec=tf.TensorSpec([2, 2], tf.uint8),
+            ),
+            [call("act", frames.reshape(-1, 2, 2)), call("act", frames[0].reshape(2, 2))],
+        ),
+        "native_op": (
+            agents.QPolicy(lambda x: rlops.l2_project(x, tf.ones_like(x) / 4, [0.0, 3.0, 6.0])),
+            choices[:2],
+        ),
+        "categorical": (agents.CategoricalQPolicy(atoms, np.arange(5)), distributions),
+        "quantile": (agents.QuantileQPolicy(atoms), distributions),
+        "continuous": (
+            agents.ContinuousQPolicy(
+                snt.Linear(2),
+                lambda s, a: critic(tf.concat([s, a], 1)),
+                normalizer=lambda x: x - mean,
+            ),
+            [*choices[:2], call("q", ONE, [1.0, 2.0]), call("q", BATCH, BATCH[:, :2])],
+        ),
+        "value": (
+            agents.ValuePolicy(lambda x: tf.argmax(x, 1), snt.Linear(1)),
+            [*choices[:2], call("value", BATCH)],
+        ),
+        "recurrent": (
+            agents.RecurrentQPolicy(snt.GRU(3)),
+            [
+                call("initial_state"),
+                call("initial_state", 5),
+                call("act", ONE, ONE[:3]),
+                call("act", BATCH, BATCH[:, :3], 0.5, MASK, seed=1),
+            ],
+        ),
+    }
+
+
+def test_every_kind_of_policy_answers_the_same_without_rlops(tmp_path):
+    cases, expected = policies_and_calls(), {}
+    for name, (policy, calls) in cases.items():
+        expected[name] = [tf.nest.flatten(getattr(policy, m)(*a, **o)) for m, a, o in calls]
+        policy.export(tmp_path / name)
+    (tmp_path / "calls.pickle").write_bytes(pickle.dumps({k: v[1] for k, v in cases.items()}))
+    child = subprocess.run(
+        [sys.executable, "-c", WITHOUT_RLOPS], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert child.returncode == 0, child.stderr
+    answers = pickle.loads((tmp_path / "answers.pickle").read_bytes())
+    tf.nest.assert_same_structure(answers, expected)
+    for path, got, wanted in zip(
+        tf.__internal__.nest.yield_flat_paths(answers),
+        tf.nest.flatten(answers),
+        tf.nest.flatten(expected),
+        strict=True,
+    ):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), path
+        np.testing.assert_allclose(got, wanted, atol=1e-5, err_msg=str(path))
+
+
+@pytest.mark.parametrize("make", [snt.LSTM, keras.layers.LSTMCell])
+def test_a_nested_state_goes_round_and_is_served_flat(tmp_path, make):
+    policy = agents.RecurrentQPolicy(make(3))
+    expected = policy.act(ONE, policy.act(ONE, policy.initial_state()).state).q_values
+    policy.export(tmp_path)
+    loaded = agents.load_policy(tmp_path)
+    state = loaded.act(ONE, loaded.initial_state()).state
+    np.testing.assert_allclose(loaded.act(ONE, state).q_values, expected, atol=1e-6)
+    served = loaded.signatures["serving_default"](
+        observations=tf.constant(BATCH[:1], tf.float32),
+        state_0=state[0][None],
+        state_1=state[1][None],
+    )
+    assert served.keys() == {"action", "q_values", "state_0", "state_1"}
+    np.testing.assert_allclose(served["q_values"][0], expected, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def stored():
+    """Format 1: Q = (observation − 1) @ [[1, 0, −1], [0, 2, 1]]."""
+    return agents.load_policy(FIXTURE)
+
+
+def test_format_1(stored):
+    action, q_values = stored.act([4.0, 2.0])
+    assert (action, q_values.numpy().tolist()) == (0, [3, 2, -2])
+    assert stored.act([4.0, 2.0], legal_actions_mask=[0, 1, 1]).action == 1
+    assert set(stored.act(np.ones((200, 2)), 1.0).action.numpy()) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1.0, 2.0, 3.0, 4.0],), r"observations must have shape \[2\]"),
+        (([np.nan, 1.0],), "NaN Q-value"),
+        (([1.0, 1.0], 3.0), "epsilon"),
+        (([1.0, 1.0], 0.0, [0, 0, 0]), "legal_actions_mask"),
+    ],
+)
+def test_a_loaded_policy_keeps_its_checks(stored, arguments, message):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        stored.act(*arguments)
+
+
+def test_damaged_newer_and_missing_exports(tmp_path):
+    directory = shutil.copytree(FIXTURE, tmp_path / "policy")
+    (directory / "variables" / "variables.index").write_bytes(b"")
+    with pytest.raises(storage.DamagedFileError, match=r"variables\.index fails its checksum"):
+        agents.load_policy(directory)
+    (directory / "saved_model.pb").unlink()
+    with pytest.raises(storage.DamagedFileError, match=r"saved_model\.pb is missing"):
+        agents.load_policy(directory)
+    storage.save_arrays(directory / "assets.extra/rlops.npz", {}, kind="exported policy", version=2)
+    with pytest.raises(storage.NewerFormatError, match="Upgrade rlops"):
+        agents.load_policy(directory)
+    with pytest.raises(storage.DamagedFileError, match="not an exported policy"):
+        agents.load_policy(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        agents.load_policy(tmp_path / "absent")
+
+
+def test_an_export_replaces_an_export_and_nothing_else(tmp_path):
+    directory, policy = shutil.copytree(FIXTURE, tmp_path / "policy"), agents.QPolicy(tf.negative)
+    with pytest.raises(ValueError, match="Call act once, or pass observation_spec"):
+        policy.export(directory)
+    policy.export(directory, observation_spec=tf.TensorSpec([2]))
+    assert agents.load_policy(directory).q_values([4.0, 2.0]).numpy().tolist() == [-4, -2]
+    assert list(tmp_path.iterdir()) == [directory]
+    (directory / "notes.txt").touch()
+    with pytest.raises(FileExistsError, match=r"holds notes\.txt"):
+        policy.export(directory, observation_spec=tf.TensorSpec([2]))
+
+
+def test_a_network_that_calls_python_is_refused(tmp_path):
+    policy = agents.QPolicy(lambda x: tf.numpy_function(np.negative, [x], tf.float32))
+    with pytest.raises(ValueError, match="calls Python"):
+        policy.export(tmp_path / "policy", observation_spec=tf.TensorSpec([2]))
+    assert not list(tmp_path.iterdir())
