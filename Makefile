@@ -18,7 +18,7 @@ needs_rlax = $(filter .venv-rlax/.ready,$(RLAX_VENV)/.ready)
 rlax_python = $(abspath $(RLAX_VENV))/bin/python
 # Bazel and actionlint are not on PyPI. They come from conda-forge, unless you set these two.
 needs_tools = $(if $(filter file,$(origin BAZEL)),$(filter .venv-tools/.ready,$(TOOLS)/.ready))
-export BAZEL ?= micromamba run -p $(abspath $(TOOLS)) bazel
+export BAZEL ?= env JAVA_HOME=$(abspath $(TOOLS))/lib/jvm $(abspath $(TOOLS))/bin/bazel
 export ACTIONLINT ?= $(abspath $(TOOLS))/bin/actionlint
 
 .DELETE_ON_ERROR:

@@ -1,0 +1,89 @@
+"""Print versions, native libraries and a self-test, for a bug report.
+
+The exit status is 1 if a library that should be in use is not, or if the self-test fails.
+"""
+
+import argparse
+import json
+import os
+import platform
+from importlib import metadata
+from typing import Any
+
+import tensorflow as tf
+
+import rlops
+from rlops._core import backend, loader
+from rlops._core.primitives.projection import project
+from rlops.cli import self_test
+
+_PACKAGES = ("keras", "tf-keras", "tensorflow-probability", "dm-sonnet", "gymnasium", "matplotlib")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    report = _examine()
+    print(json.dumps(report, indent=2) if args.json else _render(report))
+    return 1 if report["problems"] else 0
+
+
+def _examine() -> dict[str, Any]:
+    """`build_info()` and what else a bug report needs. `problems` is empty if all is well."""
+    info = rlops.build_info()
+    problems = [library["problem"] for library in info["libraries"].values() if library["problem"]]
+    if loader.PURE:
+        problems.remove(info["problem"])
+    try:
+        in_use = "native" if backend.runs_natively(project.op) else "graph"
+    except (RuntimeError, ValueError) as error:
+        in_use = None
+        problems.append(str(error))
+    results = {name: self_test.run(name) for name in ["graph"] + ["native"] * info["native"]}
+    problems += [
+        f"On the {name} backend, {check} {failure}"
+        for name, outcomes in results.items()
+        for check, failure in outcomes.items()
+        if failure
+    ]
+    return info | {
+        "system": platform.platform(),
+        "packages": {name: _version(name) for name in _PACKAGES},
+        "devices": [d.name.partition(":")[2] for d in tf.config.get_visible_devices()],
+        "environment": {k: v for k, v in sorted(os.environ.items()) if k.startswith("RLOPS_")},
+        "backend": in_use,
+        "self_test": results,
+        "problems": problems,
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _render(report: dict[str, Any]) -> str:
+    rows = [("rlops", report["version"])]
+    rows += [(name, report[name]) for name in ("python", "system", "tensorflow", "numpy")]
+    rows += [(name, version or "not installed") for name, version in report["packages"].items()]
+    rows += [("devices", ", ".join(report["devices"])), *report["environment"].items()]
+    for device, library in report["libraries"].items():
+        state = "loaded" if library["loaded"] else "not loaded"
+        rows.append((f"{device} library", f"{state}: {library['path']}"))
+        if library["built_with"]:
+            pairs = (f"{key} {value}" for key, value in library["built_with"].items())
+            rows.append(("  built with", ", ".join(pairs)))
+    if loader.PURE:
+        rows.append(("  note", report["problem"]))
+    rows.append(("backend", report["backend"] or "none"))
+    rows.append(("instruction set", report["instruction_set"] or "none"))
+    for name, outcomes in report["self_test"].items():
+        passed = sum(failure is None for failure in outcomes.values())
+        rows.append((f"self-test, {name}", f"{passed} of {len(outcomes)} checks passed"))
+    width = max(len(name) for name, _ in rows)
+    verdict = [f"Problem: {problem}" for problem in report["problems"]] or ["No problems found."]
+    return "\n".join([*(f"{name:{width}}  {value}" for name, value in rows), "", *verdict])
