@@ -51,7 +51,7 @@ class Regulator(gymnasium.Env):
         if self._state is None:
             raise gymnasium.error.ResetNeeded("Regulator: call reset to begin an episode.")
         if np.size(action) != 1 or np.isnan(action).any():
-            raise ValueError(f"Regulator: action must be one number; got {action}.")
+            raise ValueError(f"Regulator: action must be one number; got {action!r}.")
         reward, state, terminated = self._move(self._state, np.asarray(action).item())
         observation = np.array([state], np.float32)
         self._steps += 1
