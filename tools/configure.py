@@ -21,7 +21,7 @@ def find_tensorflow() -> tuple[str, Path] | None:
     if spec is None or spec.origin is None:
         return None
     folder = Path(spec.origin).parent
-    # Importing it would take seconds. Its distribution may be tensorflow-cpu, tf-nightly or another.
+    # Importing it would take seconds, and its distribution may be tensorflow-cpu or tf-nightly.
     for record in sorted(folder.parent.glob("t*.dist-info/RECORD")):
         if re.search(r"^tensorflow/__init__\.py,", record.read_text("utf-8"), re.MULTILINE):
             return record.parent.stem.partition("-")[2], folder
@@ -84,7 +84,9 @@ def main() -> None:
     print(f"Python:     {sys.executable}")
     print(f"TensorFlow: {tensorflow}")
     print(f"Compiler:   {settings['RLOPS_CXX']}")
-    print(f"Bazel:      {bazel or 'not found; assuming 7, so run this again if you install another'}")
+    print(
+        f"Bazel:      {bazel or 'not found; assuming 7, so run this again if you install another'}"
+    )
     print("Next:       bazel build -c opt :build_pip_pkg && ./bazel-bin/build_pip_pkg dist")
 
 

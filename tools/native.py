@@ -58,7 +58,9 @@ def zig_toolchain(target: str) -> Toolchain:
     """Cross-compiles with the `ziglang` package, for a target such as "aarch64-linux-gnu.2.17"."""
     machine, system = target.split(".")[0].split("-")[:2]
     command = (sys.executable, "-m", "ziglang", "c++", "-target", target, "-g0")
-    return Toolchain(command, system, machine, ("-s",))
+    # The default install name would record a path of the machine that built it.
+    macos = (f"-Wl,-install_name,@rpath/{LIBRARY}", "-Wl,-dead_strip")
+    return Toolchain(command, system, machine, ("-s", *(macos if system == "macos" else ())))
 
 
 def build_library(toolchain: Toolchain, scratch: Path, output: Path) -> None:

@@ -1,0 +1,57 @@
+"""A new virtual environment outside the checkout, and the checks that run inside one."""
+
+import json
+import sys
+from pathlib import Path
+
+from tests.packaging.commands import copy_source, run
+
+OLDEST, MIDDLE, NEWEST = "2.16", "2.19", "2.22"
+
+
+class Environment:
+    """Starts as a user's would: with one version of TensorFlow, and nothing of rlops."""
+
+    def __init__(self, directory, tensorflow):
+        self.directory, self.tensorflow = directory, tensorflow
+        self.bin = directory / "venv" / "bin"
+        self.python = self.bin / "python"
+        run(sys.executable, "-m", "venv", "venv", cwd=directory)
+        self.add(f"tensorflow=={tensorflow}.*")
+
+    def run(self, name, *arguments, **options):
+        return run(self.bin / name, *arguments, **{"cwd": self.directory, **options})
+
+    def add(self, *requirements):
+        """Installs with uv, which links files from its cache: for what is not under test."""
+        uv = (sys.executable, "-m", "uv", "pip", "install", "--python", self.python)
+        run(*uv, *requirements, cwd=self.directory)
+
+    def pip_install(self, requirement):
+        """Installs with pip, which must leave TensorFlow as it was and find no conflict."""
+        self.run("pip", "install", "--no-compile", requirement)
+        self.run("pip", "check")
+        assert f"\ntensorflow=={self.tensorflow}." in self.run("pip", "freeze")
+
+    def doctor(self):
+        """The report of `rlops doctor`, which must find nothing wrong."""
+        report = json.loads(self.run("rlops", "doctor", "--json"))
+        assert report["problems"] == []
+        assert report["tensorflow"].startswith(f"{self.tensorflow}.")
+        assert Path(report["libraries"]["cpu"]["path"]).is_relative_to(self.directory.resolve())
+        return report
+
+    def check_native_projection(self):
+        report = self.doctor()
+        assert report["backend"] == "native"
+        assert report["self_test"]["native"]["l2_project"] is None
+
+    def check_training(self):
+        """A short C51 run. With the native backend forced, it cannot fall back."""
+        arguments = ["--agent", "c51", "--env", "CartPole-v1", "--steps", 1500, "--out", "run"]
+        assert "native" in self.run("rlops", "train", *arguments, RLOPS_BACKEND="native")
+
+    def pytest(self, *arguments, **options):
+        """Runs a copy of the tests that has no package beside it, so they use the installed one."""
+        suite = copy_source(self.directory / "suite", lambda name: not name.startswith("rlops/"))
+        print(self.run("python", "-m", "pytest", "-q", *arguments, cwd=suite, **options)[-300:])

@@ -1,0 +1,112 @@
+"""Each way to install, in a new environment outside the checkout."""
+
+import json
+import os
+import sys
+import zipfile
+
+import pytest
+
+from tests.packaging.commands import ROOT, path_without_gnu, program, run
+from tests.packaging.environment import MIDDLE, NEWEST, OLDEST
+
+pytestmark = pytest.mark.slow
+
+
+def for_release(tensorflow):
+    return pytest.param(tensorflow, marks=pytest.mark.release)
+
+
+def git_url(source):
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Source"]):
+        run(*git, *arguments, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+def test_bazel_builds_a_wheel_with_no_download(source, new_environment, tmp_path):
+    user = new_environment(NEWEST)
+    bazel = (*program("bazel"), "--batch")
+    portable = path_without_gnu(tmp_path / "bin")
+    active = f"{user.bin}{os.pathsep}{os.environ['PATH']}"
+    for _ in range(2):
+        report = run("./configure.sh", cwd=source, PATH=active, PYTHON="")
+    assert f"TensorFlow: {NEWEST}." in report
+    try:
+        offline = "--experimental_repository_disable_download"
+        run(*bazel, "build", "-c", "opt", offline, ":build_pip_pkg", cwd=source)
+        run("./bazel-bin/build_pip_pkg", "my wheels", cwd=source, PATH=portable)
+    finally:
+        run(*bazel, "clean", "--expunge", cwd=source)
+    (wheel,) = (source / "my wheels").iterdir()
+    modules = {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")}
+    assert modules == {path.relative_to(source).as_posix() for path in source.glob("rlops/**/*.py")}
+    user.pip_install(wheel)
+    user.check_native_projection()
+
+
+@pytest.mark.parametrize("tensorflow", [for_release(OLDEST), NEWEST])
+def test_a_git_url_compiles_the_library_and_trains(source, new_environment, tensorflow):
+    user = new_environment(tensorflow)
+    user.pip_install(f"rlops[agents] @ {git_url(source)}")
+    user.check_native_projection()
+    user.check_training()
+
+
+@pytest.mark.parametrize("tensorflow", [OLDEST, for_release(MIDDLE), for_release(NEWEST)])
+def test_one_linux_wheel_serves_each_tensorflow(artefact, new_environment, tensorflow):
+    user = new_environment(tensorflow)
+    user.pip_install(f"{artefact('linux-x86_64')}[agents]")
+    user.check_native_projection()
+    user.check_training()
+    user.add("pytest", "hypothesis", "scipy", f"tensorflow=={tensorflow}.*")
+    user.pytest("tests/native")
+
+
+@pytest.mark.release
+def test_the_newest_pip_and_uv_keep_the_oldest_tensorflow(artefact, new_environment):
+    user, wheel = new_environment(OLDEST), f"{artefact('linux-x86_64')}[agents]"
+    user.add("--upgrade", "pip")
+    plan = json.loads(user.run("pip", "install", "-q", "--dry-run", "--report", "-", wheel))
+    added = {item["metadata"]["name"].replace("_", "-") for item in plan["install"]}
+    assert "tf-keras" in added
+    assert "tensorflow" not in added
+    user.add(wheel)
+    user.check_native_projection()
+
+
+@pytest.mark.release
+def test_the_sdist_compiles_the_library(artefact, new_environment):
+    user = new_environment(NEWEST)
+    user.pip_install(artefact("sdist"))
+    user.check_native_projection()
+
+
+@pytest.mark.release
+def test_with_no_compiler_pip_installs_the_graph_backend(source, new_environment):
+    user = new_environment(NEWEST)
+    user.run("pip", "install", "--no-compile", source, CXX="no-such-compiler")
+    program = "import rlops; print(rlops.build_info(), rlops.l2_project([[.5]], [[1.]], [0., 1.]))"
+    printed = user.run("python", "-c", program)
+    assert "no C++ compiler was found" in printed
+    assert "[[0.5 0.5]]" in printed
+
+
+@pytest.mark.release
+def test_the_pure_wheel_passes_the_whole_suite(artefact, new_environment):
+    user = new_environment(NEWEST)
+    user.add(f"{artefact('any')}[test]", f"tensorflow=={NEWEST}.*")
+    report = user.doctor()
+    assert (report["backend"], report["native"]) == ("graph", False)
+    rlax = os.environ.get("RLOPS_RLAX_PYTHON", "")
+    variables = dict(RLOPS_BACKEND="graph", RLOPS_RLAX_PYTHON=rlax)
+    # These tests build from the checkout, which is not there.
+    user.pytest("-n", 2, "--ignore=tests/packaging", timeout=3600, **variables)
+
+
+def test_the_workflows_pass_actionlint():
+    workflows = list((ROOT / ".github" / "workflows").glob("*.yml"))
+    assert workflows
+    # With shellcheck on the path, it checks the scripts in them too.
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+    run(*program("actionlint"), *workflows, cwd=ROOT, PATH=path)
