@@ -1,0 +1,110 @@
+"""Running an op once in so many calls."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from rlops._core.arguments import Data
+from rlops._core.checks import checked, current, require
+from rlops._core.types import TensorLike
+from rlops._core.variables import as_variable
+
+__all__ = ["periodically"]
+
+_PERIOD_RULE = "must be 0, for never, or at least 1"
+_NEVER_REACHED = 2**62
+
+
+def _read_period(period: TensorLike, argument: str) -> tf.Tensor:
+    period = current().check(argument, period, Data("()"))
+    if period.dtype.is_floating:
+        wide = tf.cast(period, tf.float64)
+        holds = tf.equal(wide, 0) | (wide >= 1)
+        period = tf.minimum(wide, _NEVER_REACHED)
+    else:
+        holds = tf.cast(period, tf.int64) >= 0
+    return require(holds, tf.cast(period, tf.int64), argument, _PERIOD_RULE)
+
+
+def _read_counter(counter: Any, scope: str) -> tf.Variable:
+    function = current().function
+    if counter is not None:
+        counter = as_variable("counter", counter)
+        if not counter.dtype.is_integer:
+            raise TypeError(f"{function}: counter must hold an integer; got {counter.dtype.name}.")
+        if not counter.shape.is_compatible_with([]):
+            raise ValueError(f"{function}: counter must have shape []; got {counter.shape}.")
+        return counter
+    if tf.compat.v1.executing_eagerly_outside_functions():
+        raise ValueError(
+            f"{function}: needs a counter to remember its calls. Create it once, as "
+            "`counter = tf.Variable(0, dtype=tf.int64, trainable=False)`, and pass "
+            "`counter=counter` on every call. Start it at the period to fire on the first call."
+        )
+    # Named as trfl names it, so that TensorFlow 1 checkpoints still restore.
+    with tf.compat.v1.variable_scope(None, default_name=scope):
+        due = tf.compat.v1.constant_initializer(tf.int64.max, tf.int64)
+        return tf.compat.v1.get_variable("counter", [], tf.int64, due, trainable=False)
+
+
+def run_periodically(
+    body: Callable[[], Any], period: TensorLike | None, counter: Any, argument: str, scope: str
+) -> Any:
+    """`periodically`, for a caller whose period is named `argument`."""
+    if period is None or (isinstance(period, numbers.Real) and period == 0):
+        return tf.no_op()
+    if isinstance(period, numbers.Real) and period == 1:
+        return body()
+    period, counter = _read_period(period, argument), _read_counter(counter, scope)
+
+    def fire() -> tf.Tensor:
+        results = tf.nest.flatten(body())
+        ops = [x for x in results if isinstance(x, tf.Operation) or tf.is_tensor(x)]
+        with tf.control_dependencies(ops):
+            return tf.identity(counter.assign(1))
+
+    def wait() -> tf.Tensor:
+        return tf.identity(counter.assign_add(tf.cast(period > 0, counter.dtype.base_dtype)))
+
+    return tf.cond((period > 0) & (tf.cast(counter, tf.int64) >= period), fire, wait)
+
+
+@checked()
+def periodically(
+    body: Callable[[], Any],
+    period: TensorLike | None,
+    counter: tf.Variable | None = None,
+    name: str = "periodically",
+) -> Any:
+    """Runs `body` once every `period` calls.
+
+    A call fires if the counter has reached the period, and then sets it to 1; any other call adds
+    1 to it. So with period 3, a counter that starts at 0 fires on calls 4, 7, 10, and one that
+    starts at 3 on calls 1, 4, 7.
+
+    Args:
+      body: takes no arguments. In a TensorFlow 1 graph it returns the ops to run.
+      period: scalar number of calls, rounded down. With 0 or None nothing runs. The Python number
+        1 runs `body` every time and leaves the counter alone.
+      counter: scalar integer variable. Only a TensorFlow 1 graph may leave it out; that gets its
+        own, which fires on the first run.
+      name: name scope.
+
+    Returns:
+      What to run in a TensorFlow 1 session.
+
+    >>> counter, fired = tf.Variable(0), tf.Variable(0)
+    >>> for _ in range(7):
+    ...     _ = periodically(lambda: fired.assign_add(1), 3, counter)
+    >>> int(fired)
+    2
+    """
+    if not callable(body):
+        raise TypeError(f"periodically: body must be callable; got {type(body).__name__}.")
+    if not tf.executing_eagerly():
+        # AutoGraph skips this function, and would otherwise skip the user's with it.
+        autograph = tf.__internal__.autograph
+        body = autograph.tf_convert(body, autograph.control_status_ctx(), convert_by_default=False)
+    return run_periodically(body, period, counter, "period", name or "periodically")

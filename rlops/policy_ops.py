@@ -1,0 +1,266 @@
+"""Policies over discrete actions: ε-greedy, greedy and softmax.
+
+Each comes as a TensorFlow Probability `Categorical`, and as plain probabilities, which
+`categorical_sample` draws from without importing TensorFlow Probability.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlops._core import categorical, probability
+from rlops._core.arguments import POSITIVE, UNIT, Mask, Real
+from rlops._core.checks import checked, current
+from rlops._core.math import select
+from rlops._core.random import Seed
+from rlops._core.types import TensorLike
+
+__all__ = [
+    "categorical_sample",
+    "epsilon_greedy",
+    "epsilon_greedy_probs",
+    "greedy",
+    "greedy_probs",
+    "softmax",
+    "softmax_probs",
+]
+
+_PER_ROW = "() | ... | ...? 1"
+_LEGAL = Mask("... A | A")
+_greedy_inputs = checked(action_values="... A", legal_actions_mask=_LEGAL)
+_epsilon_inputs = checked(
+    action_values="... A", epsilon=Real(_PER_ROW, UNIT), legal_actions_mask=_LEGAL
+)
+_softmax_inputs = checked(
+    logits="... A", temperature=Real(_PER_ROW, POSITIVE), legal_actions_mask=_LEGAL
+)
+
+
+def _per_row(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Aligns `x` with the first axes of `like`, where broadcasting would take the last."""
+    if x.shape.rank == 0:
+        return x
+    if x.shape.rank is not None and like.shape.rank is not None:
+        return x if x.shape.rank == like.shape.rank else x[..., None]
+    ones = tf.ones([tf.rank(like) - tf.rank(x)], tf.int32)
+    return tf.reshape(x, tf.concat([tf.shape(x), ones], 0))
+
+
+def _uniform_over(flags: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    weights = tf.cast(flags, dtype)
+    return weights / tf.reduce_sum(weights, -1, keepdims=True)
+
+
+def _greedy(values: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+    scores = select(legal, tf.stop_gradient(values), -np.inf)
+    best = tf.equal(scores, tf.reduce_max(scores, -1, keepdims=True))
+    probs = _uniform_over(best if legal is None else best & legal, values.dtype)
+    known = ~tf.reduce_any(tf.math.is_nan(scores), -1, keepdims=True)
+    return categorical.require_legal(select(known, probs, np.nan), legal, "legal_actions_mask")
+
+
+def _epsilon_greedy(values: tf.Tensor, epsilon: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+    dither = _uniform_over(tf.ones_like(values, tf.bool) if legal is None else legal, values.dtype)
+    epsilon = _per_row(epsilon, values)
+    return epsilon * dither + (1 - epsilon) * _greedy(values, legal)
+
+
+def _tempered(logits: tf.Tensor, temperature: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
+    logits = categorical.usable_logits(logits, legal)
+    possible = tf.not_equal(logits, -np.inf)
+    # Shifted first, so that a tiny temperature cannot overflow to +inf.
+    logits -= tf.stop_gradient(tf.reduce_max(logits, -1, keepdims=True))
+    return select(possible, select(possible, logits) / _per_row(temperature, logits), -np.inf)
+
+
+def _distribution(parameter: str, value: tf.Tensor) -> Any:
+    return probability.distributions().Categorical(**{parameter: tf.cast(value, current().dtype)})
+
+
+@_epsilon_inputs
+def epsilon_greedy_probs(
+    action_values: TensorLike,
+    epsilon: TensorLike,
+    legal_actions_mask: TensorLike | None = None,
+    *,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""Probabilities of the ε-greedy policy.
+
+    $$\pi(a) = \varepsilon\, \frac{[a \in L]}{|L|} + (1 - \varepsilon)\, \frac{[a \in G]}{|G|}$$
+
+    L is the set of legal actions and G the best of them, so ties share equally. Sutton and Barto,
+    2018, "Reinforcement Learning: An Introduction", chapter 2.
+
+    Args:
+      action_values: `[..., A]` values. Those of illegal actions are not read.
+      epsilon: in [0, 1]; a scalar, or one for each row as `[...]` or `[..., 1]`.
+      legal_actions_mask: `[..., A]` or `[A]` actions that may be taken.
+      name: name scope.
+
+    Returns:
+      `[..., A]` probabilities.
+
+    >>> epsilon_greedy_probs([1., 9., 2.], .1, [1, 0, 1]).numpy()
+    array([0.05, 0.  , 0.95], dtype=float32)
+    """
+    return _epsilon_greedy(action_values, epsilon, legal_actions_mask)
+
+
+@_epsilon_inputs
+def epsilon_greedy(
+    action_values: TensorLike,
+    epsilon: TensorLike,
+    legal_actions_mask: TensorLike | None = None,
+    *,
+    name: str | None = None,
+) -> Any:
+    r"""The ε-greedy policy as a distribution; see `epsilon_greedy_probs`.
+
+    $$\pi = \varepsilon\, \mathrm{uniform} + (1 - \varepsilon)\, \mathrm{greedy}$$
+
+    Args:
+      action_values: `[..., A]` values. Those of illegal actions are not read.
+      epsilon: in [0, 1]; a scalar, or one for each row as `[...]` or `[..., 1]`.
+      legal_actions_mask: `[..., A]` or `[A]` actions that may be taken.
+      name: name scope.
+
+    Returns:
+      A `tfp.distributions.Categorical` whose `probs` are `[..., A]`.
+
+    >>> int(epsilon_greedy([1., 9., 2.], 0., [1, 0, 1]).sample())
+    2
+    """
+    return _distribution("probs", _epsilon_greedy(action_values, epsilon, legal_actions_mask))
+
+
+@_greedy_inputs
+def greedy_probs(
+    action_values: TensorLike,
+    legal_actions_mask: TensorLike | None = None,
+    *,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""Probabilities of the greedy policy: the best legal actions G share equally.
+
+    $$\pi(a) = [a \in G] \,/\, |G|$$
+
+    Args:
+      action_values: `[..., A]` values. Those of illegal actions are not read.
+      legal_actions_mask: `[..., A]` or `[A]` actions that may be taken.
+      name: name scope.
+
+    Returns:
+      `[..., A]` probabilities.
+
+    >>> greedy_probs([2., 1., 1.], [0, 1, 1]).numpy()
+    array([0. , 0.5, 0.5], dtype=float32)
+    """
+    return _greedy(action_values, legal_actions_mask)
+
+
+@_greedy_inputs
+def greedy(
+    action_values: TensorLike,
+    legal_actions_mask: TensorLike | None = None,
+    *,
+    name: str | None = None,
+) -> Any:
+    r"""The greedy policy as a distribution; see `greedy_probs`.
+
+    $$a \sim \mathrm{uniform}\big(\arg\max_a Q(a)\big)$$
+
+    Args:
+      action_values: `[..., A]` values. Those of illegal actions are not read.
+      legal_actions_mask: `[..., A]` or `[A]` actions that may be taken.
+      name: name scope.
+
+    Returns:
+      A `tfp.distributions.Categorical` whose `probs` are `[..., A]`.
+
+    >>> int(greedy([1., 9., 2.]).sample())
+    1
+    """
+    return _distribution("probs", _greedy(action_values, legal_actions_mask))
+
+
+@_softmax_inputs
+def softmax_probs(
+    logits: TensorLike,
+    temperature: TensorLike = 1.0,
+    legal_actions_mask: TensorLike | None = None,
+    *,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""Probabilities of the softmax (Boltzmann) policy over the legal actions L.
+
+    $$\pi(a) = \frac{[a \in L]\, e^{z_a / \tau}}{\sum_{b \in L} e^{z_b / \tau}}$$
+
+    Sutton and Barto, 2018, "Reinforcement Learning: An Introduction", chapter 13.
+
+    Args:
+      logits: `[..., A]` logits or action values; −inf rules an action out.
+      temperature: positive; a scalar, or one for each row as `[...]` or `[..., 1]`.
+      legal_actions_mask: `[..., A]` or `[A]` actions that may be taken.
+      name: name scope.
+
+    Returns:
+      `[..., A]` probabilities.
+
+    >>> softmax_probs([3., 9., 3.], 2., [1, 0, 1]).numpy()
+    array([0.5, 0. , 0.5], dtype=float32)
+    """
+    return tf.nn.softmax(_tempered(logits, temperature, legal_actions_mask))
+
+
+@_softmax_inputs
+def softmax(
+    logits: TensorLike,
+    temperature: TensorLike = 1.0,
+    legal_actions_mask: TensorLike | None = None,
+    *,
+    name: str | None = None,
+) -> Any:
+    r"""The softmax policy as a distribution; see `softmax_probs`.
+
+    $$\pi(a) \propto e^{z_a / \tau}$$
+
+    Args:
+      logits: `[..., A]` logits or action values; −inf rules an action out.
+      temperature: positive; a scalar, or one for each row as `[...]` or `[..., 1]`.
+      legal_actions_mask: `[..., A]` or `[A]` actions that may be taken.
+      name: name scope.
+
+    Returns:
+      A `tfp.distributions.Categorical` whose `logits` are `[..., A]`.
+
+    >>> softmax([[3., 9., 3.]], 2., [1, 0, 1]).entropy().numpy().round(3)
+    array([0.693], dtype=float32)
+    """
+    return _distribution("logits", _tempered(logits, temperature, legal_actions_mask))
+
+
+@checked(probs="... A")
+def categorical_sample(
+    probs: TensorLike, *, seed: Seed = None, name: str | None = None
+) -> tf.Tensor:
+    r"""Draws one action for each row, and never one of probability 0.
+
+    $$P(a) = p_a \,/\, \textstyle\sum_b p_b$$
+
+    A row that is no distribution is an error; under XLA and on a GPU it gives a negative action,
+    which every loss refuses.
+
+    Args:
+      probs: `[..., A]` probabilities, or weights in proportion to them.
+      seed: an integer or a `[2]` stateless seed, which repeats the draw; None draws anew.
+      name: name scope.
+
+    Returns:
+      `[...]` int32 actions.
+
+    >>> categorical_sample([[0., 1.], [1., 0.]], seed=7).numpy()
+    array([1, 0], dtype=int32)
+    """
+    return categorical.sample(probs, seed, "probs")
