@@ -13,6 +13,12 @@ import native
 
 OUTPUT = native.ROOT / ".configured.bazelrc"
 OLDEST_TENSORFLOW = (2, 16)
+# What keeps Bazel from downloading its own modules, by the name in its help.
+OFFLINE = {
+    "enable_bzlmod": "--noenable_bzlmod",
+    "enable_workspace": "--enable_workspace",
+    "incompatible_autoload_externally": "--incompatible_autoload_externally=",
+}
 
 
 def find_tensorflow() -> tuple[str, Path] | None:
@@ -44,22 +50,20 @@ def describe_tensorflow() -> str:
     return f"{version} in {folder}"
 
 
-def bazel_version() -> int | None:
-    """Bazel's major version, or None if it does not run."""
-    command = [*shlex.split(os.environ.get("BAZEL") or "bazel"), "--version"]
+def offline_flags() -> list[str] | None:
+    """Those of `OFFLINE` that this Bazel knows, or None if it does not run.
+
+    Each version refuses the flags of the others, and some builds do not state their version.
+    """
+    command = [*shlex.split(os.environ.get("BAZEL") or "bazel"), "--batch"]
+    command += ["help", "build", "--short"]
     try:
-        text = subprocess.run(command, capture_output=True, text=True, cwd=native.ROOT).stdout
-    except OSError:
+        # Outside the workspace, it reads no old configuration and stops no running server.
+        text = subprocess.run(command, capture_output=True, text=True, check=True, cwd="/").stdout
+    except (OSError, subprocess.CalledProcessError):
         return None
-    match = re.search(r"(\d+)\.\d+", text)
-    return int(match[1]) if match else None
-
-
-def offline_flags(bazel: int | None) -> list[str]:
-    """Keeps Bazel from its registry of modules. Each version refuses the flags of the others."""
-    if bazel == 8:
-        return ["--noenable_bzlmod", "--enable_workspace", "--incompatible_autoload_externally="]
-    return ["--noenable_bzlmod"] if bazel in (7, None) else []
+    known = set(re.findall(r"\w+", text))
+    return [flag for name, flag in OFFLINE.items() if name in known]
 
 
 def main() -> None:
@@ -68,7 +72,7 @@ def main() -> None:
         tensorflow, toolchain = describe_tensorflow(), native.host_toolchain()
     except native.BuildError as error:
         sys.exit(f"error: {error}")
-    bazel = bazel_version()
+    offline = offline_flags()
     settings = {
         "RLOPS_PYTHON": sys.executable,
         "RLOPS_CXX": shlex.join(toolchain.command),
@@ -76,7 +80,7 @@ def main() -> None:
         "RLOPS_MACHINE": toolchain.machine,
     }
     lines = ["# Written by configure.sh."]
-    lines += [f"common {flag}" for flag in offline_flags(bazel)]
+    lines += [f"common {flag}" for flag in offline or []]
     flags = [f"--action_env=PATH={os.environ.get('PATH', os.defpath)}"]
     flags += [f"--define={name}={value}" for name, value in settings.items()]
     lines += [f"build {shlex.quote(flag)}" for flag in flags]
@@ -84,9 +88,8 @@ def main() -> None:
     print(f"Python:     {sys.executable}")
     print(f"TensorFlow: {tensorflow}")
     print(f"Compiler:   {settings['RLOPS_CXX']}")
-    print(
-        f"Bazel:      {bazel or 'not found; assuming 7, so run this again if you install another'}"
-    )
+    if offline is None:
+        print("Bazel:      not found. Install it, and run this again.")
     print("Next:       bazel build -c opt :build_pip_pkg && ./bazel-bin/build_pip_pkg dist")
 
 
