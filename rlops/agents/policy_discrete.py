@@ -13,11 +13,11 @@ from rlops.agents.policy_inputs import as_batch, as_given, check_rows
 
 # A SavedModel's arguments are tensors, so these stand in for `None` there.
 _ALL_LEGAL = 1.0
-_NO_SEED = -1
+_NO_SEED = tf.int64.min
 _CHOICE_SIGNATURE = (
     tf.TensorSpec(None, tf.float32, "epsilon"),
     tf.TensorSpec(None, tf.float32, "legal_actions_mask"),
-    tf.TensorSpec([], tf.int64, "seed"),
+    tf.TensorSpec(None, tf.int64, "seed"),
 )
 
 
@@ -71,7 +71,7 @@ class QPolicy(Policy):
           observations: one, or a batch of `B`.
           epsilon: a scalar or `[B]`. At 0 a tie goes to the first action, so the choice repeats.
           legal_actions_mask: `[A]` or `[B, A]`, non-zero where an action may be taken.
-          seed: a non-negative integer, or a stateless `[2]` seed. The same seed gives the same
+          seed: an integer, or a stateless `[2]` seed. The same seed gives the same
             draw, so vary it from step to step.
 
         Returns:
@@ -97,7 +97,7 @@ class QPolicy(Policy):
             legal_actions_mask: Any = _ALL_LEGAL,
             seed: Any = _NO_SEED,
         ) -> PolicyOutput:
-            return self.act(observations, epsilon, legal_actions_mask, seed=seed)
+            return self.act(observations, epsilon, legal_actions_mask, seed=_or_fresh(seed))
 
         return {
             "act": Endpoint(act, [observations, *_CHOICE_SIGNATURE]),
@@ -238,7 +238,7 @@ class RecurrentQPolicy(Policy):
             legal_actions_mask: Any = _ALL_LEGAL,
             seed: Any = _NO_SEED,
         ) -> RecurrentOutput:
-            return self.act(observations, state, epsilon, legal_actions_mask, seed=seed)
+            return self.act(observations, state, epsilon, legal_actions_mask, seed=_or_fresh(seed))
 
         def initial_state(batch_size: Any = -1) -> Any:
             single = batch_size < 0
@@ -253,37 +253,31 @@ class RecurrentQPolicy(Policy):
 
 def _choose(q_values: tf.Tensor, epsilon: Any, legal_actions_mask: Any, seed: Any) -> tf.Tensor:
     """`[B]` ε-greedy actions. Under XLA, which drops assertions, a row that has none gets −1."""
-    if legal_actions_mask is not None:
-        legal_actions_mask = _for_each_row(legal_actions_mask, q_values)
-    probs = tf.cast(rlops.epsilon_greedy_probs(q_values, epsilon, legal_actions_mask), tf.float32)
-    scores = probs
-    if not (isinstance(epsilon, int | float) and epsilon == 0):
-        # Divided by exponential noise, each probability is the largest just that often.
-        noise = -tf.math.log(tf.random.stateless_uniform(tf.shape(probs), _seed_pair(seed)))
-        explores = tf.reshape(tf.cast(epsilon, tf.float32), [-1, 1]) > 0
-        scores = tf.where(probs > 0, tf.where(explores, probs / noise, probs), -1.0)
+    if isinstance(legal_actions_mask, float | tf.Tensor):
+        legal_actions_mask = _spread_scalar(tf.convert_to_tensor(legal_actions_mask), q_values)
+    probs = rlops.epsilon_greedy_probs(q_values, epsilon, legal_actions_mask)
     valid = tf.reduce_all(tf.math.is_finite(probs), axis=-1)
     check = tf.debugging.Assert(
         tf.reduce_all(valid), ["act: no action can be chosen, since a legal one has a NaN Q-value."]
     )
     with tf.control_dependencies([check]):
-        return tf.where(valid, tf.argmax(scores, axis=-1, output_type=tf.int32), -1)
+        probs = tf.identity(probs)
+    action = tf.argmax(probs, axis=-1, output_type=tf.int32)
+    if not (isinstance(epsilon, int | float) and epsilon == 0):
+        explores = tf.reshape(tf.cast(epsilon, tf.float32), [-1]) > 0
+        action = tf.where(explores, rlops.categorical_sample(probs, seed=seed), action)
+    return tf.where(valid, action, -1)
 
 
-def _for_each_row(mask: Any, q_values: tf.Tensor) -> tf.Tensor:
-    """Repeats a scalar or `[A]` mask. Any other is left for `epsilon_greedy_probs` to check."""
-    mask = tf.convert_to_tensor(mask)
-    rank = tf.rank(mask) if mask.shape.rank is None else mask.shape.rank
-    missing = tf.shape(q_values)[: tf.maximum(2 - rank, 0)]
+def _spread_scalar(mask: tf.Tensor, q_values: tf.Tensor) -> tf.Tensor:
+    """Makes `_ALL_LEGAL` an `[A]` mask. Any other is left for `epsilon_greedy_probs` to check."""
+    if mask.shape.rank:
+        return mask
+    missing = tf.shape(q_values)[1 + tf.rank(mask) :]
     return tf.broadcast_to(mask, tf.concat([missing, tf.shape(mask)], 0))
 
 
-def _seed_pair(seed: Any) -> tf.Tensor:
-    if isinstance(seed, int) and seed < 0:
-        raise ValueError(f"act: seed must not be negative; got {seed}.")
-    seed = tf.convert_to_tensor(_NO_SEED if seed is None else seed, dtype_hint=tf.int64)
-    seed = tf.cast(seed, tf.int64)
-    if seed.shape.rank == 1:
-        return seed
+def _or_fresh(seed: tf.Tensor) -> tf.Tensor:
+    """`seed`, or a new one in place of `_NO_SEED`."""
     fresh = tf.random.uniform([], maxval=tf.int64.max, dtype=tf.int64)
-    return tf.stack([tf.where(seed < 0, fresh, seed), 0])
+    return tf.where(tf.equal(seed, _NO_SEED), fresh, seed)

@@ -52,7 +52,9 @@ def policies_and_calls():
         call("act", ONE),
         call("act", BATCH, 0.5, MASK, seed=3),
         call("act", ONE.tolist(), epsilon=0.0, legal_actions_mask=[0, 0, 1]),
-        call("act", tf.constant(BATCH, tf.float32), np.linspace(0, 1, 40), [True] * 3, seed=4),
+        call(
+            "act", tf.constant(BATCH, tf.float32), np.linspace(0, 1, 40), [True] * 3, seed=[4, -1]
+        ),
         call("q_values", BATCH),
     ]
     distributions = [*choices[:2], call("distribution", ONE), call("distribution", BATCH)]

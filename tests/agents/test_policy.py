@@ -172,7 +172,7 @@ def test_recurrent_cores(make):
         ({"legal_actions_mask": [0, 0, 0]}, "legal_actions_mask"),
         ({"legal_actions_mask": [1, 1]}, "legal_actions_mask"),
         ({"legal_actions_mask": [[1, 1, 1]]}, "legal_actions_mask"),
-        ({"epsilon": 0.5, "seed": -1}, "seed must not be negative"),
+        ({"epsilon": 0.5, "seed": [1, 2, 3]}, "seed must have shape"),
     ],
 )
 def test_bad_arguments(arguments, message):

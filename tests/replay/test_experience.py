@@ -22,7 +22,11 @@ def sonnet_model(dtype=tf.float32):
 @pytest.mark.parametrize("double", [False, True])
 @pytest.mark.parametrize(
     ("make", "dtype"),
-    [(keras_model, "float32"), (sonnet_model, "float32"), (lambda: sonnet_model(tf.float64), "float64")],
+    [
+        (keras_model, "float32"),
+        (sonnet_model, "float32"),
+        (lambda: sonnet_model(tf.float64), "float64"),
+    ],
 )
 def test_only_the_taken_action_moves(make, dtype, double):
     rng, model, target_model = np.random.default_rng(0), make(), make() if double else None
