@@ -124,7 +124,7 @@ class PPO(OnPolicyAgent):
             return tape.gradient(loss, self.optimizer.parameters), metrics
 
         gradients, metrics = self.strategy.run(on_replica, (batch,))
-        gradients = [self.strategy.reduce("MEAN", g, axis=None) for g in gradients]
+        gradients = [self.strategy.reduce("SUM", g, axis=None) for g in gradients]
         return gradients, self.strategy.experimental_local_results(metrics)[0]
 
     def update(self, data: tuple[tf.Tensor, ...], rows: tf.Tensor, progress: Any) -> Metrics:
