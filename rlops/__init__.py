@@ -11,13 +11,16 @@ from rlops._core.backend import backend as backend
 from rlops._core.loader import build_info as build_info
 from rlops._core.types import LossOutput as LossOutput
 from rlops.action_value_ops import *
+from rlops.actor_critic_ops import *
 from rlops.continuous_retrace_ops import *
 from rlops.discrete_policy_gradient_ops import *
 from rlops.dist_value_ops import *
 from rlops.distribution_ops import *
 from rlops.dpg_ops import *
+from rlops.mask_ops import *
 from rlops.periodic_ops import *
 from rlops.policy_ops import *
+from rlops.ppo_ops import *
 from rlops.quantile_ops import *
 from rlops.retrace_ops import *
 from rlops.return_ops import *

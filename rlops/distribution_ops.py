@@ -1,13 +1,31 @@
 """Operations on probability distributions."""
 
+import math
+from typing import NamedTuple
+
 import tensorflow as tf
 
-from rlops._core.arguments import Support
+from rlops._core.arguments import POSITIVE, Index, Mask, Real, Support
 from rlops._core.checks import checked
+from rlops._core.logits import kl, restrict, tempered
+from rlops._core.math import cross_entropy, entropy, select, take
 from rlops._core.primitives.projection import project
+from rlops._core.random import Seed, stateless_seed
 from rlops._core.types import TensorLike
 
-__all__ = ["l2_project"]
+__all__ = [
+    "SquashedGaussianSample",
+    "categorical_cross_entropy",
+    "categorical_entropy",
+    "categorical_importance_sampling_ratios",
+    "categorical_kl_divergence",
+    "gaussian_entropy",
+    "gaussian_log_prob",
+    "l2_project",
+    "multivariate_normal_kl_divergence",
+    "squashed_gaussian_log_prob",
+    "squashed_gaussian_sample",
+]
 
 
 @checked(p="B P", z_p="B P", z_q=Support("K"))
@@ -39,3 +57,291 @@ def l2_project(
     array([[0.  , 0.45, 0.55]], dtype=float32)
     """
     return project(z_p, p, z_q, argument="z_q")
+
+
+_TEMPERATURE = Real("()", POSITIVE)
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@checked(logits="... A", legal_actions_mask=Mask("... A"))
+def categorical_entropy(
+    logits: TensorLike, *, legal_actions_mask: TensorLike | None = None, name: str | None = None
+) -> tf.Tensor:
+    r"""Entropy of a categorical distribution, in nats.
+
+    $$-\sum_a p_a \log p_a, \qquad p = \operatorname{softmax}(z)$$
+
+    Args:
+      logits: `[..., A]` logits z; −inf for an action that has no probability.
+      legal_actions_mask: `[..., A]` actions that the distribution is limited to.
+      name: name scope.
+
+    Returns:
+      `[...]` entropies.
+
+    >>> round(float(categorical_entropy([0., 0., -np.inf])), 4)
+    0.6931
+    """
+    return entropy(restrict(logits, legal_actions_mask, "legal_actions_mask"))
+
+
+@checked(logits="... A", labels="... A")
+def categorical_cross_entropy(
+    labels: TensorLike, logits: TensorLike, *, name: str | None = None
+) -> tf.Tensor:
+    r"""Cross-entropy from given probabilities to a categorical distribution.
+
+    $$-\sum_a y_a \log \operatorname{softmax}(z)_a$$
+
+    It is differentiable by both arguments.
+
+    Args:
+      labels: `[..., A]` probabilities y, used as they are: not normalised.
+      logits: `[..., A]` logits z, which may be −inf where the label is 0.
+      name: name scope.
+
+    Returns:
+      `[...]` cross-entropies.
+
+    >>> round(float(categorical_cross_entropy([1., 0., 0.], [0., 0., -np.inf])), 4)
+    0.6931
+    """
+    return cross_entropy(labels, logits)
+
+
+@checked(
+    p_logits="... A", q_logits="... A", temperature=_TEMPERATURE, legal_actions_mask=Mask("... A")
+)
+def categorical_kl_divergence(
+    p_logits: TensorLike,
+    q_logits: TensorLike,
+    temperature: TensorLike = 1.0,
+    *,
+    legal_actions_mask: TensorLike | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""KL divergence between two categorical distributions, differentiable by both.
+
+    $$\mathrm{KL}(p \,\|\, q) = \sum_a p_a (\log p_a - \log q_a)$$
+
+    An action with no probability under p adds nothing, whatever q gives it. One that only q rules
+    out makes the divergence inf.
+
+    Args:
+      p_logits: `[..., A]` logits of p, which may be −inf.
+      q_logits: `[..., A]` logits of q.
+      temperature: scalar that divides both.
+      legal_actions_mask: `[..., A]` actions that both are limited to.
+      name: name scope.
+
+    Returns:
+      `[...]` divergences.
+
+    >>> round(float(categorical_kl_divergence([0., -np.inf], [0., 0.])), 4)
+    0.6931
+    """
+    p_logits, q_logits = (
+        tempered(restrict(logits, legal_actions_mask, "legal_actions_mask"), temperature)
+        for logits in (p_logits, q_logits)
+    )
+    return kl(p_logits, q_logits)
+
+
+@checked(pi_logits_t="... A", mu_logits_t="... A", a_t=Index("..."))
+def categorical_importance_sampling_ratios(
+    pi_logits_t: TensorLike, mu_logits_t: TensorLike, a_t: TensorLike, *, name: str | None = None
+) -> tf.Tensor:
+    r"""Importance ratios of actions between two categorical policies.
+
+    $$\frac{\pi(a_t)}{\mu(a_t)}$$
+
+    Computed from log-probabilities, so it is right where both probabilities underflow. An action
+    that π rules out has ratio 0, also if μ rules it out.
+
+    Args:
+      pi_logits_t: `[..., A]` logits of the target policy π, which may be −inf.
+      mu_logits_t: `[..., A]` logits of the behaviour policy μ.
+      a_t: `[...]` actions taken.
+      name: name scope.
+
+    Returns:
+      `[...]` ratios.
+
+    >>> float(categorical_importance_sampling_ratios([0., -np.inf], [0., 0.], 0))
+    2.0
+    """
+    log_pi, log_mu = (take(tf.nn.log_softmax(z), a_t, "a_t") for z in (pi_logits_t, mu_logits_t))
+    return tf.exp(log_pi - select(tf.not_equal(log_pi, -math.inf), log_mu))
+
+
+_SIGMA = Real("() | D | ... D", POSITIVE)
+
+
+@checked(mu_0="... D", sigma_0=_SIGMA, mu_1="... D", sigma_1=_SIGMA)
+def multivariate_normal_kl_divergence(
+    mu_0: TensorLike,
+    sigma_0: TensorLike,
+    mu_1: TensorLike,
+    sigma_1: TensorLike,
+    *,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""KL divergence from one diagonal Gaussian to another, differentiable by both.
+
+    $$\sum_d \log\frac{\sigma_{1,d}}{\sigma_{0,d}}
+    + \frac{\sigma_{0,d}^2 + (\mu_{0,d} - \mu_{1,d})^2}{2\sigma_{1,d}^2} - \frac12$$
+
+    Squashing both by tanh does not change it. For a divergence in each dimension, add a last axis
+    of size 1 to every argument.
+
+    Args:
+      mu_0: `[..., D]` means of the distribution that the expectation is under.
+      sigma_0: `[..., D]`, `[D]` or scalar: its standard deviations.
+      mu_1: `[..., D]` means of the other.
+      sigma_1: `[..., D]`, `[D]` or scalar: its standard deviations.
+      name: name scope.
+
+    Returns:
+      `[...]` divergences.
+
+    >>> float(multivariate_normal_kl_divergence([0., 0.], 1., [1., 2.], 1.))
+    2.5
+    """
+    log_ratio = tf.math.log(sigma_0) - tf.math.log(sigma_1)
+    # expm1 keeps the tiny divergences that trust regions bound from cancelling to noise.
+    spread = 0.5 * tf.math.expm1(2 * log_ratio) - log_ratio
+    return tf.reduce_sum(spread + 0.5 * tf.square((mu_0 - mu_1) / sigma_1), -1)
+
+
+_GAUSSIAN = {"mean": "... D", "log_std": "() | D | ... D"}
+_SCALE = Real("() | D", POSITIVE)
+
+
+def _log_density(noise: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
+    return -0.5 * tf.square(noise) - log_std - _LOG_SQRT_2PI
+
+
+def _squashed_log_prob(
+    pre_tanh: tf.Tensor, noise: tf.Tensor, log_std: tf.Tensor, scale: tf.Tensor
+) -> tf.Tensor:
+    # log(1 − tanh²u), in a form that stays exact after tanh has rounded to ±1.
+    log_slope = 2 * (math.log(2) - pre_tanh - tf.nn.softplus(-2 * pre_tanh))
+    return tf.reduce_sum(_log_density(noise, log_std) - log_slope - tf.math.log(scale), -1)
+
+
+@checked(**_GAUSSIAN, actions="... D")
+def gaussian_log_prob(
+    actions: TensorLike, mean: TensorLike, log_std: TensorLike, *, name: str | None = None
+) -> tf.Tensor:
+    r"""Log-density of actions under a diagonal Gaussian, differentiable by all arguments.
+
+    $$\sum_d -\frac{(a_d - \mu_d)^2}{2\sigma_d^2} - \log \sigma_d - \tfrac12 \log 2\pi$$
+
+    Args:
+      actions: `[..., D]` actions a.
+      mean: `[..., D]` μ.
+      log_std: `[..., D]`, `[D]` or scalar log σ.
+      name: name scope.
+
+    Returns:
+      `[...]` log-densities.
+
+    >>> round(float(gaussian_log_prob([1.], [0.], 0.)), 4)
+    -1.4189
+    """
+    return tf.reduce_sum(_log_density((actions - mean) * tf.exp(-log_std), log_std), -1)
+
+
+@checked(log_std="... D")
+def gaussian_entropy(log_std: TensorLike, *, name: str | None = None) -> tf.Tensor:
+    r"""Entropy of a diagonal Gaussian, in nats.
+
+    $$\sum_d \log \sigma_d + \tfrac12 \log 2\pi e$$
+
+    Args:
+      log_std: `[..., D]` log σ.
+      name: name scope.
+
+    Returns:
+      `[...]` entropies.
+
+    >>> round(float(gaussian_entropy([0.])), 4)
+    1.4189
+    """
+    return tf.reduce_sum(log_std + (0.5 + _LOG_SQRT_2PI), -1)
+
+
+@checked(**_GAUSSIAN, pre_tanh="... D", scale=_SCALE)
+def squashed_gaussian_log_prob(
+    pre_tanh: TensorLike,
+    mean: TensorLike,
+    log_std: TensorLike,
+    *,
+    scale: TensorLike = 1.0,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""Log-density of the action `scale·tanh(u)`, where u is a diagonal Gaussian.
+
+    $$\sum_d \log \mathcal N(u_d; \mu_d, \sigma_d) - \log(1 - \tanh^2 u_d) - \log s_d$$
+
+    Haarnoja et al., 2018, "Soft Actor-Critic". It takes u, since an action that has rounded to its
+    bound no longer tells u, and needs no epsilon. Shifting the action does not change it.
+
+    Args:
+      pre_tanh: `[..., D]` u.
+      mean: `[..., D]` μ.
+      log_std: `[..., D]`, `[D]` or scalar log σ.
+      scale: scalar or `[D]` s, half the width of the action box.
+      name: name scope.
+
+    Returns:
+      `[...]` log-densities.
+
+    >>> round(float(squashed_gaussian_log_prob([20.], [20.], [0.])), 4)
+    37.6948
+    """
+    return _squashed_log_prob(pre_tanh, (pre_tanh - mean) * tf.exp(-log_std), log_std, scale)
+
+
+class SquashedGaussianSample(NamedTuple):
+    """An action, its log-density, and the Gaussian draw that was squashed into it."""
+
+    action: tf.Tensor
+    log_prob: tf.Tensor
+    pre_tanh: tf.Tensor
+
+
+@checked(**_GAUSSIAN, scale=_SCALE)
+def squashed_gaussian_sample(
+    mean: TensorLike,
+    log_std: TensorLike,
+    *,
+    scale: TensorLike = 1.0,
+    seed: Seed = None,
+    name: str | None = None,
+) -> SquashedGaussianSample:
+    r"""Draws an action from SAC's policy, reparameterised so that gradients flow through it.
+
+    $$a = s \tanh u, \qquad u = \mu + \sigma \xi, \quad \xi \sim \mathcal N(0, I)$$
+
+    Haarnoja et al., 2018, "Soft Actor-Critic". For a box that is not centred, add its centre to the
+    action.
+
+    Args:
+      mean: `[..., D]` μ.
+      log_std: `[..., D]`, `[D]` or scalar log σ.
+      scale: scalar or `[D]` s, half the width of the action box.
+      seed: an int or a stateless seed; the same seed gives the same ξ.
+      name: name scope.
+
+    Returns:
+      `action` `[..., D]`, `log_prob` `[...]` as `squashed_gaussian_log_prob` defines it, and
+      `pre_tanh` `[..., D]`.
+
+    >>> squashed_gaussian_sample([-30., 30.], 0., scale=2., seed=0).action.numpy()
+    array([-2.,  2.], dtype=float32)
+    """
+    noise = tf.random.stateless_normal(tf.shape(mean), stateless_seed(seed), dtype=mean.dtype)
+    pre_tanh = mean + tf.exp(log_std) * noise
+    log_prob = _squashed_log_prob(pre_tanh, noise, log_std, scale)
+    return SquashedGaussianSample(scale * tf.tanh(pre_tanh), log_prob, pre_tanh)

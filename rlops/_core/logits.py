@@ -1,0 +1,44 @@
+"""Arithmetic on logits, where −inf marks an action that has no probability."""
+
+import numpy as np
+import tensorflow as tf
+
+from rlops._core.arguments import LEGAL_RULE
+from rlops._core.checks import require
+from rlops._core.math import expectation, select
+
+
+def restrict(
+    logits: tf.Tensor, legal: tf.Tensor | None, argument: str, used: tf.Tensor | None = None
+) -> tf.Tensor:
+    """`[..., A]` logits with −inf on illegal actions, and all 0 in the rows that are not `used`.
+
+    A used row with no legal action is a fault of `argument`.
+    """
+    logits = select(legal, logits, -np.inf)
+    if used is not None:
+        logits = select(used[..., None], logits)
+    if legal is None:
+        return logits
+    allowed = tf.reduce_any(legal, -1) if used is None else tf.reduce_any(legal, -1) | ~used
+    return require(allowed[..., None], logits, argument, LEGAL_RULE)
+
+
+def tempered(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+    """`logits / temperature`, where −inf stays out of the derivative by the temperature."""
+    possible = tf.not_equal(logits, -np.inf)
+    return select(possible, select(possible, logits) / temperature, -np.inf)
+
+
+def kl(p_logits: tf.Tensor, q_logits: tf.Tensor) -> tf.Tensor:
+    """`KL(p ‖ q)` over the last axis. An action that p never takes adds nothing."""
+    log_p = tf.nn.log_softmax(p_logits)
+    return expectation(tf.exp(log_p), log_p - tf.nn.log_softmax(q_logits))
+
+
+def soft_maximum(x: tf.Tensor, temperature: tf.Tensor, axis: int = -1) -> tf.Tensor:
+    """`τ·log Σ exp(x/τ)`, which does not overflow however small τ is."""
+    top = tf.stop_gradient(tf.reduce_max(x, axis, keepdims=True))
+    top = select(tf.math.is_finite(top), top)
+    total = tf.reduce_sum(tf.exp(tempered(x - top, temperature)), axis)
+    return tf.squeeze(top, axis) + temperature * tf.math.log(total)

@@ -1,0 +1,326 @@
+"""Clipped policy optimisation: PPO, and its group-relative form GRPO."""
+
+from typing import Literal, NamedTuple
+
+import tensorflow as tf
+
+from rlops._core import statistics
+from rlops._core.arguments import NON_NEGATIVE, Mask, Real, Rule
+from rlops._core.checks import checked
+from rlops._core.math import at_least, at_most, clip, select
+from rlops._core.types import LossOutput, TensorLike
+
+__all__ = [
+    "ClippedExtra",
+    "GRPOExtra",
+    "PPOExtra",
+    "clipped_surrogate_pg_loss",
+    "group_relative_advantages",
+    "grpo_loss",
+    "ppo_policy_loss",
+    "ppo_value_loss",
+]
+
+
+class PPOExtra(NamedTuple):
+    """Diagnostics of each step, with no gradient. Where masked, the ratio is 1 and the rest 0.
+
+    Attributes:
+      ratio: ρ, the new probability over the old.
+      clipped: 1 where ρ lies outside the clip range, else 0. Its mean is the clip fraction.
+      approx_kl: ρ − 1 − log ρ. Its mean estimates KL(old ‖ new).
+    """
+
+    ratio: tf.Tensor
+    clipped: tf.Tensor
+    approx_kl: tf.Tensor
+
+
+class GRPOExtra(NamedTuple):
+    """The fields of `PPOExtra`, the estimate of KL(new ‖ reference), and each token's loss."""
+
+    ratio: tf.Tensor
+    clipped: tf.Tensor
+    approx_kl: tf.Tensor
+    ref_kl: tf.Tensor
+    token_loss: tf.Tensor
+
+
+class ClippedExtra(NamedTuple):
+    """1 where the prediction lies outside the clip range, else 0."""
+
+    clipped: tf.Tensor
+
+
+_SIZE = Real("()", NON_NEGATIVE)
+_CLIPS = {
+    "clip_epsilon": _SIZE,
+    "clip_epsilon_high": _SIZE,
+    "dual_clip": Real("()", Rule("must be greater than 1", lambda x: x > 1)),
+}
+
+
+def _pessimistic(
+    ratio: tf.Tensor, advantages: tf.Tensor, low: tf.Tensor, high: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Of a ratio (or its log) and its clipped self, the one worse for the objective; and flags."""
+    low, high = tf.stop_gradient(low), tf.stop_gradient(high)
+    worse = tf.where(advantages < 0, at_least(ratio, low), at_most(ratio, high))
+    return worse, tf.cast((ratio < low) | (ratio > high), ratio.dtype)
+
+
+def _kl_estimate(log_ratio: tf.Tensor) -> tf.Tensor:
+    """`ρ − 1 − log ρ`, which is inf, not inf − inf, at either end."""
+    return tf.math.expm1(log_ratio) - at_most(log_ratio, log_ratio.dtype.max)
+
+
+def _surrogate(
+    log_probs: tf.Tensor,
+    old_log_probs: tf.Tensor,
+    advantages: tf.Tensor,
+    below: tf.Tensor,
+    above: tf.Tensor | None,
+    dual_clip: tf.Tensor | None,
+    mask: tf.Tensor | None,
+) -> LossOutput:
+    log_ratio = select(mask, log_probs - tf.stop_gradient(old_log_probs))
+    advantages = select(mask, tf.stop_gradient(advantages))
+    # Clipping before the exponential keeps an overflow out of the gradient.
+    low, high = tf.math.log1p(-at_most(below, 1)), tf.math.log1p(below if above is None else above)
+    worse, clipped = _pessimistic(log_ratio, advantages, low, high)
+    if dual_clip is not None:
+        limit = tf.math.log(tf.stop_gradient(dual_clip))
+        worse = tf.where(advantages < 0, at_most(worse, limit), worse)
+    seen = tf.stop_gradient(log_ratio)
+    extra = PPOExtra(tf.exp(seen), clipped, _kl_estimate(seen))
+    return LossOutput(0 - advantages * tf.exp(worse), extra)
+
+
+@checked(log_probs="...", old_log_probs="...", advantages="...", mask=Mask("..."), **_CLIPS)
+def ppo_policy_loss(
+    log_probs: TensorLike,
+    old_log_probs: TensorLike,
+    advantages: TensorLike,
+    clip_epsilon: TensorLike = 0.2,
+    *,
+    clip_epsilon_high: TensorLike | None = None,
+    dual_clip: TensorLike | None = None,
+    mask: TensorLike | None = None,
+    name: str | None = None,
+) -> LossOutput:
+    r"""PPO's clipped surrogate loss.
+
+    $$-\min\big(\rho A,\; \operatorname{clip}(\rho, 1 - \epsilon, 1 + \epsilon_\text{high})\,A\big),
+    \qquad \rho = \frac{\pi(a \mid s)}{\pi_\text{old}(a \mid s)}$$
+
+    Schulman et al., 2017, "Proximal Policy Optimization Algorithms". The gradient flows into
+    `log_probs` only, and is 0 where the clip acts, however large ρ is. Where A < 0 the loss grows
+    with ρ without bound, unless `dual_clip` holds it (Ye et al., 2020). Reduce the loss with
+    `masked_mean`.
+
+    Args:
+      log_probs: `[...]` log-probabilities of the actions taken.
+      old_log_probs: `[...]` the same under the policy that took them.
+      advantages: `[...]` advantages A.
+      clip_epsilon: scalar ε.
+      clip_epsilon_high: scalar that replaces ε above 1.
+      dual_clip: scalar c > 1. Where A < 0, the loss is at most −c·A.
+      mask: `[...]` steps that count.
+      name: name scope.
+
+    Returns:
+      `loss` `[...]`, 0 where masked, and `extra` with `ratio` `[...]`, `clipped` `[...]` and
+      `approx_kl` `[...]`: see `PPOExtra`.
+
+    >>> ppo_policy_loss([0., 0.], [0., -100.], [1., 1.]).loss.numpy()
+    array([-1. , -1.2], dtype=float32)
+    """
+    clips = clip_epsilon, clip_epsilon_high, dual_clip
+    return _surrogate(log_probs, old_log_probs, advantages, *clips, mask)
+
+
+@checked(prob_ratios_t="...", adv_t="...", epsilon=_SIZE, mask=Mask("..."))
+def clipped_surrogate_pg_loss(
+    prob_ratios_t: TensorLike,
+    adv_t: TensorLike,
+    epsilon: TensorLike,
+    *,
+    mask: TensorLike | None = None,
+    stop_target_gradients: bool = True,
+    name: str | None = None,
+) -> LossOutput:
+    r"""PPO's clipped surrogate loss from probability ratios, as rlax takes them.
+
+    $$-\min\big(\rho A,\; \operatorname{clip}(\rho, 1 - \epsilon, 1 + \epsilon)\,A\big)$$
+
+    Schulman et al., 2017, "Proximal Policy Optimization Algorithms". Prefer `ppo_policy_loss`,
+    which starts from log-probabilities and so survives a ratio that overflows.
+
+    Args:
+      prob_ratios_t: `[...]` ratios ρ of the new probability to the old.
+      adv_t: `[...]` advantages A.
+      epsilon: scalar ε, with no gradient.
+      mask: `[...]` steps that count.
+      stop_target_gradients: False lets the gradient into `adv_t`.
+      name: name scope.
+
+    Returns:
+      `loss` `[...]`, 0 where masked, and `extra` with `clipped` `[...]`.
+
+    >>> clipped_surrogate_pg_loss([2., 2.], [1., -1.], .5).loss.numpy()
+    array([-1.5,  2. ], dtype=float32)
+    """
+    adv_t = select(mask, tf.stop_gradient(adv_t) if stop_target_gradients else adv_t)
+    worse, clipped = _pessimistic(select(mask, prob_ratios_t, 1), adv_t, 1 - epsilon, 1 + epsilon)
+    return LossOutput(0 - adv_t * worse, ClippedExtra(clipped))
+
+
+@checked(values="...", old_values="...", returns="...", clip_epsilon=_SIZE, mask=Mask("..."))
+def ppo_value_loss(
+    values: TensorLike,
+    old_values: TensorLike,
+    returns: TensorLike,
+    clip_epsilon: TensorLike = 0.2,
+    *,
+    mask: TensorLike | None = None,
+    name: str | None = None,
+) -> LossOutput:
+    r"""PPO's clipped value loss.
+
+    $$\tfrac12 \max\big((V - G)^2,\;
+    (\operatorname{clip}(V, V_\text{old} - \epsilon, V_\text{old} + \epsilon) - G)^2\big)$$
+
+    As described by Engstrom et al., 2020, "Implementation Matters in Deep Policy Gradients". The
+    gradient flows into `values` only.
+
+    Args:
+      values: `[...]` predictions V.
+      old_values: `[...]` the predictions when the data was collected.
+      returns: `[...]` targets G.
+      clip_epsilon: scalar ε, in the units of the values.
+      mask: `[...]` steps that count.
+      name: name scope.
+
+    Returns:
+      `loss` `[...]`, 0 where masked, and `extra` with `clipped` `[...]`.
+
+    >>> ppo_value_loss([3.], [0.], [3.], 1.).loss.numpy()
+    array([2.], dtype=float32)
+    """
+    values, reach = select(mask, values), tf.stop_gradient(clip_epsilon)
+    old_values, returns = (select(mask, tf.stop_gradient(x)) for x in (old_values, returns))
+    near = clip(values, old_values - reach, old_values + reach)
+    loss = 0.5 * at_least(tf.square(values - returns), tf.square(near - returns))
+    clipped = tf.abs(values - old_values) > reach
+    return LossOutput(loss, ClippedExtra(tf.cast(clipped, loss.dtype)))
+
+
+@checked(rewards="... G", mask=Mask("... G"), epsilon=_SIZE)
+def group_relative_advantages(
+    rewards: TensorLike,
+    mask: TensorLike | None = None,
+    *,
+    divide_by_std: bool = True,
+    epsilon: TensorLike = 1e-8,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""Advantages of responses over the others to the same prompt.
+
+    $$\frac{r_i - \mu}{\sigma + \epsilon}$$
+
+    Shao et al., 2024, "DeepSeekMath". μ and σ are the mean and population standard deviation of
+    one group. A group of one, or of equal rewards, gives exactly 0.
+
+    Args:
+      rewards: `[..., G]` rewards, one group a row.
+      mask: `[..., G]` responses that count.
+      divide_by_std: False gives r − μ, as in Dr. GRPO (Liu et al., 2025).
+      epsilon: scalar added to σ.
+      name: name scope.
+
+    Returns:
+      `[..., G]` advantages, 0 where masked.
+
+    >>> group_relative_advantages([[0., 1.], [1., 1.]]).numpy()
+    array([[-1.,  1.],
+           [ 0.,  0.]], dtype=float32)
+    """
+    return statistics.standardize(rewards, mask, epsilon if divide_by_std else None, by_row=True)
+
+
+@checked(
+    log_probs="T B",
+    old_log_probs="T B",
+    advantages="B | T B",
+    ref_log_probs="T B",
+    kl_cost=_SIZE,
+    mask=Mask("T B"),
+    **_CLIPS,
+)
+def grpo_loss(
+    log_probs: TensorLike,
+    old_log_probs: TensorLike,
+    advantages: TensorLike,
+    clip_epsilon: TensorLike = 0.2,
+    *,
+    ref_log_probs: TensorLike | None = None,
+    kl_cost: TensorLike | None = None,
+    clip_epsilon_high: TensorLike | None = None,
+    dual_clip: TensorLike | None = None,
+    mask: TensorLike | None = None,
+    average: Literal["sequence", "token"] = "sequence",
+    across_replicas: bool = False,
+    name: str | None = None,
+) -> LossOutput:
+    r"""GRPO's loss on sequences of tokens: PPO's, and a KL penalty towards a reference policy.
+
+    $$\frac{1}{n_b} \sum_t \ell^\text{PPO}_{t,b} + \beta\,(k_{t,b} - 1 - \log k_{t,b}),
+    \qquad k = \frac{\pi_\text{ref}(a \mid s)}{\pi(a \mid s)}$$
+
+    Shao et al., 2024, "DeepSeekMath". The objective is the plain mean of `loss` over the batch. An
+    empty sequence has loss 0. The gradient flows into `log_probs` only. Time comes first, so
+    transpose a language model's `[B, T]`.
+
+    Args:
+      log_probs: `[T, B]` log-probabilities of the tokens.
+      old_log_probs: `[T, B]` the same under the policy that sampled them.
+      advantages: `[B]` one a sequence, from `group_relative_advantages`; or `[T, B]`.
+      clip_epsilon: scalar, as in `ppo_policy_loss`.
+      ref_log_probs: `[T, B]` log-probabilities under the reference policy.
+      kl_cost: scalar β, given together with `ref_log_probs`. The paper uses 0.04.
+      clip_epsilon_high: scalar, as in `ppo_policy_loss`.
+      dual_clip: scalar, as in `ppo_policy_loss`.
+      mask: `[T, B]` tokens that count: false on the prompt and the padding.
+      average: "sequence" makes n the sequence's own length, so that sequences weigh the same.
+        "token" makes n the batch's mean length, so that tokens do, as in DAPO (Yu et al., 2025).
+      across_replicas: whether that mean length is taken over all replicas.
+      name: name scope.
+
+    Returns:
+      `loss` `[B]`, and `extra` with `ratio` `[T, B]`, `clipped` `[T, B]`, `approx_kl` `[T, B]`,
+      `ref_kl` `[T, B]` (0 with no reference) and `token_loss` `[T, B]`. Only the last has a
+      gradient, for other ways to average.
+
+    >>> same, mask = tf.zeros([3, 2]), [[1, 1], [0, 1], [0, 1]]
+    >>> grpo_loss(same, same, [1., -1.], mask=mask, average="token").loss.numpy()
+    array([-0.5,  1.5], dtype=float32)
+    """
+    if average not in ("sequence", "token"):
+        raise ValueError(f'grpo_loss: average must be "sequence" or "token"; got {average!r}.')
+    if (ref_log_probs is None) != (kl_cost is None):
+        raise ValueError("grpo_loss: ref_log_probs and kl_cost must be given together.")
+    clips = clip_epsilon, clip_epsilon_high, dual_clip
+    tokens, extra = _surrogate(log_probs, old_log_probs, advantages, *clips, mask)
+    ref_kl = tf.zeros_like(tokens)
+    if ref_log_probs is not None:
+        log_k = select(mask, tf.stop_gradient(ref_log_probs) - log_probs)
+        ref_kl = _kl_estimate(tf.stop_gradient(log_k))
+        penalty = _kl_estimate(select(tf.not_equal(kl_cost, 0), log_k))
+        tokens += select(mask, tf.stop_gradient(kl_cost) * penalty)
+    summed = tf.reduce_sum(tokens, 0)
+    if average == "sequence":
+        length = statistics.count(tokens, mask, 0)
+    else:
+        sequences = statistics.count(summed, None, None, across_replicas)
+        length = statistics.count(tokens, mask, None, across_replicas) / sequences
+    return LossOutput(summed / length, GRPOExtra(*extra, ref_kl, tokens))
