@@ -19,6 +19,7 @@ KERNEL_SOURCES = [
 CPU_SOURCES = [
     "rlops/cc/ops/register.cc",
     "rlops/cc/glue/cpu_glue.cc",
+    "rlops/cc/glue/thread_limit.cc",
 ] + KERNEL_SOURCES
 
 # No contraction and no fast-math: results must not depend on the compiler, and NaN must survive.

@@ -1,0 +1,153 @@
+#include "rlops/cc/glue/call.h"
+
+#include <algorithm>
+
+namespace rlops {
+namespace {
+
+// Kernels count actions and atoms in 32-bit lanes.
+constexpr int64_t kLongestRow = (int64_t{1} << 31) - 64;
+
+// Stands in for the null data of an empty tensor, since to a kernel null means absent.
+alignas(64) const char kNothing[64] = {};
+
+std::string Show(const Dims& dims) {
+  std::string text;
+  for (int i = 0; i < dims.rank; ++i) text += (i ? ", " : "") + std::to_string(dims.sizes[i]);
+  return "[" + text + "]";
+}
+
+std::string Show(std::string_view pattern) {
+  std::string text = "[";
+  while (!pattern.empty()) {
+    const std::string_view axis = PopAxis(pattern);
+    if (axis == "|") {
+      text += "] or [";
+      continue;
+    }
+    text += text.back() == '[' ? "" : ", ";
+    text += axis == "*" ? "..." : std::string(axis) + (axis.size() > 1 ? "1" : "");
+  }
+  return text + "]";
+}
+
+}  // namespace
+
+int64_t Dims::Elements() const {
+  int64_t product = 1;
+  bool empty = false;
+  for (int i = 0; i < rank; ++i) {
+    empty |= sizes[i] == 0;
+    if (sizes[i] < 0 || sizes[i] > (int64_t{1} << 56) / product) return -1;
+    product *= std::max<int64_t>(sizes[i], 1);
+  }
+  return empty ? 0 : product;
+}
+
+Call::Call(Op op, std::string_view caller)
+    : spec_(SpecOf(op)), caller_(caller.empty() ? spec_.name : caller) {
+  operands.threads = 1;
+}
+
+bool Call::SetInput(int i, const void* data, const Dims& dims) {
+  const Argument& input = spec_.inputs[i];
+  if (dims.rank > kMaxRank || dims.Elements() < 0) {
+    return Refuse(std::string(input.name) + " has too many axes or elements");
+  }
+  operands.inputs[i] = data ? data : kNothing;
+  operands.ranks[i] = dims.rank;
+  for (std::string_view rest = input.shape;;) {
+    const size_t bar = rest.find('|');
+    const std::string_view pattern = rest.substr(0, bar);
+    const int spare = dims.rank - RankOf(pattern);
+    if ((pattern.substr(0, 1) == "*" ? spare >= 0 : spare == 0) && Bind(pattern, dims)) return true;
+    if (bar == rest.npos) break;
+    rest.remove_prefix(bar + 1);
+  }
+  std::string known = has_leading_ ? ", ... = " + Show(leading_) : "";
+  for (char letter = 'A'; letter <= 'Z'; ++letter) {
+    if (bound_[letter - 'A'] && std::string_view(input.shape).find(letter) != std::string::npos) {
+      known += std::string(", ") + letter + " = " + std::to_string(operands.Size(letter));
+    }
+  }
+  return Refuse(input.name + (" must have shape " + Show(input.shape)) + known + "; got " +
+                Show(dims));
+}
+
+bool Call::Bind(std::string_view pattern, const Dims& dims) {
+  int at = dims.rank - RankOf(pattern);
+  if (pattern.substr(0, 1) == "*") {
+    pattern.remove_prefix(1);
+    if (!has_leading_) {
+      has_leading_ = true;
+      leading_.rank = at;
+      std::copy_n(dims.sizes, at, leading_.sizes);
+      operands.sizes['B' - 'A'] = leading_.Elements();
+    }
+    if (leading_.rank != at || !std::equal(dims.sizes, dims.sizes + at, leading_.sizes)) {
+      return false;
+    }
+  }
+  for (; !pattern.empty(); ++at) {
+    const std::string_view axis = PopAxis(pattern);
+    const int letter = axis[0] - 'A';
+    const int64_t size = dims.sizes[at] - (axis.size() > 1);
+    if (size < 0 || (bound_[letter] && operands.sizes[letter] != size)) return false;
+    bound_[letter] = true;
+    operands.sizes[letter] = size;
+  }
+  return true;
+}
+
+bool Call::Finish() {
+  const int count = spec_.input_count();
+  if (spec_.ends_with_pair && !operands.inputs[count - 2] != !operands.inputs[count - 1]) {
+    return Refuse("truncated and next_values go together");
+  }
+  for (const char letter : {'A', 'K', 'M', 'N', 'P'}) {
+    if (operands.Size(letter) > kLongestRow) {
+      return Refuse(std::string("the size ") + letter + " must be less than 2^31 - 63");
+    }
+  }
+  for (int i = 0; i < spec_.output_count(); ++i) {
+    if (OutputDims(i).Elements() < 0) return Refuse("the result would have too many elements");
+  }
+  return true;
+}
+
+Dims Call::OutputDims(int i) const {
+  Dims dims;
+  for (std::string_view pattern = spec_.outputs[i].shape; !pattern.empty();) {
+    const std::string_view axis = PopAxis(pattern);
+    if (axis == "*") {
+      dims.rank = leading_.rank;
+      std::copy_n(leading_.sizes, leading_.rank, dims.sizes);
+    } else {
+      dims.sizes[dims.rank++] = operands.Size(axis[0]) + (axis.size() > 1);
+    }
+  }
+  return dims;
+}
+
+std::string Call::Describe(Faults faults, std::string_view argument) const {
+  const std::string start = std::string(caller_) + ": ";
+  const auto named = [&](const char* fallback) {
+    return start + std::string(argument.empty() ? fallback : argument);
+  };
+  if (faults & kOutOfMemory) return start + "out of memory.";
+  if (faults & kBadSupport) {
+    return named("support") + " must be finite and strictly increasing, with at least one atom.";
+  }
+  if (faults & kBadIndex) {
+    return named("actions") + " must be in [0, A) = [0, " + std::to_string(operands.Size('A')) +
+           ").";
+  }
+  return start + "legal_actions_mask_t must allow at least one action in every row that is used.";
+}
+
+bool Call::Refuse(const std::string& reason) {
+  error_ = std::string(caller_) + ": " + reason + ".";
+  return false;
+}
+
+}  // namespace rlops

@@ -1,0 +1,135 @@
+// The projection of P atoms a row onto K support points, and its gradient. See cpu_support.h for
+// the cost of a row. Assumes nothing of the atoms; the support is checked.
+#ifndef RLOPS_CC_KERNELS_CPU_PROJECTION_H_
+#define RLOPS_CC_KERNELS_CPU_PROJECTION_H_
+
+#include "rlops/cc/kernels/cpu_support.h"
+#include "rlops/cc/kernels/distributions.h"
+
+namespace rlops {
+namespace {
+
+// Whether a NaN atom has mass, which leaves every bin of its row unknown.
+template <typename V>
+RLOPS_INLINE V Spoils(V atoms, V probs) {
+  return atoms == atoms ? V{} : (probs == 0 ? V{} : Splat<V>(1));
+}
+
+// Projects rows of `count` atoms, one after another.
+template <typename T>
+class Projector {
+ public:
+  Projector(const Support<T>& support, int64_t count)
+      : support_(support),
+        count_(count),
+        lefts_(count),
+        lower_(count),
+        upper_(count),
+        raised_(support.bins() + 1) {}
+
+  bool has_memory() const { return lefts_ && lower_ && upper_ && raised_; }
+
+  // V fits in `count`.
+  template <typename V>
+  RLOPS_INLINE void Project(const T* atoms, const T* probs, T* result) const {
+    const int64_t bins = support_.bins();
+    int32_t* lefts = lefts_;
+    T *lower = lower_, *upper = upper_, *raised = raised_;
+    V spoilt{};
+    int64_t hint = 0;
+    ForRow<V>(count_, [&](int64_t j, auto) {
+      const V given = Load<V>(atoms + j), z = support_.Hold(given), p = Load<V>(probs + j);
+      const Place<V> place = support_.Locate(z, hint);
+      const V share = UpperShare(z, place.low, place.high);
+      spoilt += Spoils(given, p);
+      Store(lefts + j, place.left);
+      Store(lower + j, Weighted(1 - share, p));
+      Store(upper + j, Weighted(share, p));
+    });
+    if (Reduce(spoilt, kPlus) != 0) return Fill(result, bins, kNaN<T>);
+    // The upper shares gather apart. In one array, each sorted atom would wait for the one before.
+    Fill(result, bins, T(0));
+    Fill(raised, bins + 1, T(0));
+    for (int64_t j = 0; j < count_; ++j) {
+      const int64_t left = lefts[j];
+      result[left] += lower[j];
+      raised[left + 1] += upper[j];
+    }
+    ForLanes<Widest<T>>(0, bins, [&](auto lanes, int64_t k) {
+      using W = decltype(lanes);
+      Store(result + k, Load<W>(result + k) + Load<W>(raised + k));
+    });
+  }
+
+ private:
+  const Support<T>& support_;
+  const int64_t count_;
+  const Scratch<int32_t> lefts_;
+  const Scratch<T> lower_, upper_, raised_;
+};
+
+template <typename T>
+Faults RunProject(const Operands& operands) {
+  Reader<T> r(operands);
+  const auto p = Projection<T>::From(r);
+  T* results = r.Output();
+  const Support<T> support(p.support, p.bins);
+  if (!support.good()) return kBadSupport;
+  if (p.rows == 0) return 0;
+  return WithWidth<Widest<T>>(p.count, [&](auto lanes) {
+    const double nanoseconds = 10 + p.count + 0.2 * p.bins;
+    return ParallelFor(operands, p.rows, nanoseconds, [=](int64_t begin, int64_t end) {
+      const Projector<T> projector(support, p.count);
+      if (!projector.has_memory()) return kOutOfMemory;
+      for (int64_t i = begin; i < end; ++i) {
+        projector.template Project<decltype(lanes)>(p.atoms + i * p.count, p.probs + i * p.count,
+                                                    results + i * p.bins);
+      }
+      return Faults{0};
+    });
+  });
+}
+
+template <typename T>
+Faults RunProjectGrad(const Operands& operands) {
+  Reader<T> r(operands);
+  const T* upstream = r.Reals();
+  const auto p = Projection<T>::From(r);
+  T *d_atoms = r.Output(), *d_probs = r.Output();
+  const Support<T> support(p.support, p.bins);
+  if (!support.good()) return kBadSupport;
+  return WithWidth<Widest<T>>(p.count, [&](auto lanes) {
+    using V = decltype(lanes);
+    return ParallelFor(operands, p.rows, 10 + 1.5 * p.count, [=](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t start = row * p.count;
+        const T* by_bin = upstream + row * p.bins;
+        V spoilt{};
+        int64_t hint = 0;
+        ForRow<V>(p.count, [&](int64_t j, auto) {
+          const int64_t i = start + j;
+          const V given = Load<V>(p.atoms + i), z = support.Hold(given);
+          const V mass = Load<V>(p.probs + i);
+          const Place<V> place = support.Locate(z, hint);
+          const V below = Gather<V>(by_bin, place.left);
+          const V above = Gather<V>(by_bin + support.stride(), place.left);
+          const V share = UpperShare(z, place.low, place.high);
+          spoilt += Spoils(given, mass);
+          Store(d_probs + i, Weighted(1 - share, below) + Weighted(share, above));
+          const V slope = mass * (above - below) / Gap(place.low, place.high);
+          Store(d_atoms + i, z == given ? slope : V{});
+        });
+        if (Reduce(spoilt, kPlus) != 0) {
+          Fill(d_atoms + start, p.count, kNaN<T>);
+          Fill(d_probs + start, p.count, kNaN<T>);
+        }
+      }
+      return Faults{0};
+    });
+  });
+}
+
+}  // namespace
+}  // namespace rlops
+
+#endif  // RLOPS_CC_KERNELS_CPU_PROJECTION_H_

@@ -1,0 +1,50 @@
+// Each op's inputs and outputs, once: definitions, shape functions and run-time checks all read it.
+#ifndef RLOPS_CC_OPS_SPECS_H_
+#define RLOPS_CC_OPS_SPECS_H_
+
+#include <string>
+#include <string_view>
+
+#include "rlops/cc/kernels/operands.h"
+
+namespace rlops {
+
+enum class Type { kReal, kIndex, kFlag, kInt32 };
+
+// A shape is a string of capital letters, one an axis, equal wherever they stand. "T+" is T + 1,
+// a first "*" is any number of axes, "" is a scalar, and "|" parts shapes of different rank.
+struct Argument {
+  const char* name = nullptr;
+  const char* shape = "";
+  Type type = Type::kReal;
+  // A list of no tensor or one. These come last, so that the other inputs keep their places.
+  bool optional = false;
+};
+
+struct Spec {
+  const char* name;
+  Argument inputs[kMaxInputs];
+  Argument outputs[kMaxOutputs];
+  bool has_reverse = false;
+  // Whether the last two inputs, `truncated` and `next_values`, must come together.
+  bool ends_with_pair = false;
+
+  int input_count() const;
+  int output_count() const;
+  bool has_indices() const;
+};
+
+const Spec& SpecOf(Op op);
+
+// The attribute that counts the tensors of an optional input.
+std::string CountAttribute(const Argument& input);
+
+// Removes the first axis from a shape and returns it: "T", "T+" or "*".
+std::string_view PopAxis(std::string_view& shape);
+
+// The number of axes in a shape, not counting "*".
+int RankOf(std::string_view shape);
+
+}  // namespace rlops
+
+#endif  // RLOPS_CC_OPS_SPECS_H_
