@@ -6,19 +6,26 @@ where the episode terminated. A loss returns `LossOutput(loss, extra)`, not redu
 """
 
 # ruff: noqa: F403
+from rlops import compat as compat
 from rlops._core import loader as _loader
 from rlops._core.backend import backend as backend
 from rlops._core.loader import build_info as build_info
 from rlops._core.types import LossOutput as LossOutput
 from rlops.action_value_ops import *
 from rlops.actor_critic_ops import *
+from rlops.base_ops import *
+from rlops.clipping_ops import *
 from rlops.continuous_retrace_ops import *
 from rlops.discrete_policy_gradient_ops import *
 from rlops.dist_value_ops import *
 from rlops.distribution_ops import *
 from rlops.dpg_ops import *
+from rlops.indexing_ops import *
 from rlops.mask_ops import *
+from rlops.multi_discrete_ops import *
 from rlops.periodic_ops import *
+from rlops.pixel_control_ops import *
+from rlops.policy_gradient_ops import *
 from rlops.policy_ops import *
 from rlops.ppo_ops import *
 from rlops.quantile_ops import *

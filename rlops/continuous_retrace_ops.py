@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from rlops._core.arguments import LAMBDA, Mask
 from rlops._core.checks import checked
+from rlops._core.columns import from_columns, to_columns
 from rlops._core.math import at_most, bootstrap, select, weighted
 from rlops._core.primitives.returns import advance, gae, successor_values
 from rlops._core.types import TensorLike
@@ -93,7 +94,12 @@ def retrace_from_action_log_probs(
     return _returns(log_rhos, discounts, rewards, q_values, following, lambda_, truncated)
 
 
-@checked(**_SEQUENCE, log_rhos="T B")
+@checked(
+    **_SEQUENCE
+    | dict.fromkeys(("q_values", "values", "next_values"), "T B ...")
+    | dict.fromkeys(("log_rhos", "discounts", "rewards"), "T B ...?")
+    | {"bootstrap_value": "B ..."}
+)
 def retrace_from_importance_weights(
     log_rhos: TensorLike,
     discounts: TensorLike,
@@ -116,6 +122,9 @@ def retrace_from_importance_weights(
     input belongs to the state s_t and the action taken in it. The first row of `log_rhos` reaches
     no target: the action whose value is sought needs no correction.
 
+    For several value heads, the values and the results have more axes after `[T, B]`. `log_rhos`,
+    `discounts` and `rewards` then have as many, each of the same size or of size 1.
+
     Args:
       log_rhos: `[T, B]` log π − log μ of the action taken at each step.
       discounts: `[T, B]` discount after each step, 0 where the episode terminated.
@@ -136,8 +145,17 @@ def retrace_from_importance_weights(
     >>> retrace_from_importance_weights([[0.], [0.]], x, x, x, x, [4.]).qs.numpy().ravel()
     array([6., 5.], dtype=float32)
     """
-    following = successor_values(values, bootstrap_value, truncated, next_values)
-    return _returns(log_rhos, discounts, rewards, q_values, following, lambda_, truncated)
+    like, steps = q_values, (log_rhos, discounts, rewards, q_values)
+    if like.shape.rank == 2:
+        following = successor_values(values, bootstrap_value, truncated, next_values)
+        return _returns(*steps, following, lambda_, truncated)
+    lambda_ = tf.broadcast_to(lambda_, tf.shape(like)[:2])
+    values, lambda_, truncated, next_values = (
+        x if x is None else to_columns(x, like) for x in (values, lambda_, truncated, next_values)
+    )
+    following = successor_values(values, tf.reshape(bootstrap_value, [-1]), truncated, next_values)
+    columns = _returns(*(to_columns(x, like) for x in steps), following, lambda_, truncated)
+    return QTraceReturns(*(from_columns(x, like) for x in columns))
 
 
 def _returns(

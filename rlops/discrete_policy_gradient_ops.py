@@ -12,6 +12,7 @@ import tensorflow as tf
 from rlops._core import actor_critic, categorical
 from rlops._core.arguments import Index, Mask
 from rlops._core.checks import checked, current
+from rlops._core.logits import restrict
 from rlops._core.math import entropy, select, size
 from rlops._core.nests import components
 from rlops._core.types import LossOutput, TensorLike
@@ -32,15 +33,7 @@ class DiscretePolicyEntropyExtra(NamedTuple):
     entropy: tf.Tensor
 
 
-class SequenceAdvantageActorCriticExtra(NamedTuple):
-    """The terms of the loss, each times its cost, and what they were computed from."""
-
-    entropy: tf.Tensor | None
-    entropy_loss: tf.Tensor | None
-    baseline_loss: tf.Tensor
-    policy_gradient_loss: tf.Tensor
-    advantages: tf.Tensor
-    discounted_returns: tf.Tensor
+SequenceAdvantageActorCriticExtra = actor_critic.ActorCriticExtra
 
 
 class _Policy:
@@ -55,7 +48,7 @@ class _Policy:
             scores, flags = check(head.label, head.value, f"{rows} {axis}"), None
             if allowed.value is not None:
                 flags = check(allowed.label, allowed.value, Mask(f"{rows} {axis}"))
-            scores = categorical.usable_logits(scores, flags, mask, allowed.label)
+            scores = restrict(scores, flags, allowed.label, mask)
             self._heads.append((scores, flags, axis))
 
     def log_prob(self, actions: Any) -> tf.Tensor:
@@ -236,13 +229,5 @@ def sequence_advantage_actor_critic_loss(
     returns = actor_critic.masked_returns(
         baseline_values, rewards, pcontinues, bootstrap_value, lambda_, mask, truncated, next_values
     )
-    loss, fields = actor_critic.loss_terms(
-        policy.log_prob(actions),
-        entropies,
-        baseline_values,
-        returns,
-        entropy_cost,
-        baseline_cost,
-        mask,
-    )
-    return LossOutput(loss, SequenceAdvantageActorCriticExtra(*fields))
+    log_probs, costs = policy.log_prob(actions), (entropy_cost, baseline_cost)
+    return actor_critic.loss(log_probs, entropies, baseline_values, returns, *costs, mask)

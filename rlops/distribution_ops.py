@@ -6,7 +6,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.arguments import POSITIVE, Index, Mask, Real, Support
-from rlops._core.checks import checked
+from rlops._core.checks import checked, current
+from rlops._core.gaussian import diagonal_kl_terms, full_kl_terms
 from rlops._core.logits import kl, restrict, tempered
 from rlops._core.math import cross_entropy, entropy, select, take
 from rlops._core.primitives.projection import project
@@ -19,6 +20,7 @@ __all__ = [
     "categorical_entropy",
     "categorical_importance_sampling_ratios",
     "categorical_kl_divergence",
+    "factorised_kl_gaussian",
     "gaussian_entropy",
     "gaussian_log_prob",
     "l2_project",
@@ -215,6 +217,51 @@ def multivariate_normal_kl_divergence(
 
 _GAUSSIAN = {"mean": "... D", "log_std": "() | D | ... D"}
 _SCALE = Real("() | D", POSITIVE)
+
+
+@checked(dist1_mean="... D", dist2_mean="... D | D")
+def factorised_kl_gaussian(
+    dist1_mean: TensorLike,
+    dist1_covariance_or_scale: TensorLike,
+    dist2_mean: TensorLike,
+    dist2_covariance_or_scale: TensorLike,
+    both_diagonal: bool = False,
+    *,
+    name: str | None = None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    r"""KL(1 ‖ 2) of two Gaussians, as a term for the means and a term for the covariances.
+
+    $$\tfrac12 (\mu_2 - \mu_1)^\top \Sigma_2^{-1} (\mu_2 - \mu_1), \qquad
+    \tfrac12 \big(\mathrm{tr}(\Sigma_2^{-1} \Sigma_1) - D - \log \det(\Sigma_2^{-1} \Sigma_1)\big)$$
+
+    Abdolmaleki et al., 2018, "Maximum a Posteriori Policy Optimisation", bound the two apart.
+    Their sum has the value and the gradient of the whole divergence. Every argument but the first
+    may leave out the batch axes.
+
+    Args:
+      dist1_mean: `[..., D]` first mean.
+      dist1_covariance_or_scale: `[..., D, D]` first covariance, or with `both_diagonal`, `[..., D]`
+        standard deviations.
+      dist2_mean: `[..., D]` second mean.
+      dist2_covariance_or_scale: `[..., D, D]` or `[..., D]`, likewise.
+      both_diagonal: whether both are given as standard deviations.
+      name: name scope.
+
+    Returns:
+      The `[...]` term for the means and the `[...]` term for the covariances.
+
+    >>> [float(x) for x in factorised_kl_gaussian([0.], [[4.]], [6.], [[4.]])]
+    [4.5, 0.0]
+    """
+    pattern = "... D | D" if both_diagonal else "... D D | D D"
+    spreads = {
+        f"dist{i}_covariance_or_scale": x
+        for i, x in ((1, dist1_covariance_or_scale), (2, dist2_covariance_or_scale))
+    }
+    spreads = {argument: current().check(argument, x, pattern) for argument, x in spreads.items()}
+    terms = diagonal_kl_terms if both_diagonal else full_kl_terms
+    means, covariances = terms(dist2_mean - dist1_mean, spreads)
+    return means, covariances + tf.zeros_like(means)
 
 
 def _log_density(noise: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:

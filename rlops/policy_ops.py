@@ -12,6 +12,7 @@ import tensorflow as tf
 from rlops._core import categorical, probability
 from rlops._core.arguments import POSITIVE, UNIT, Mask, Real
 from rlops._core.checks import checked, current
+from rlops._core.logits import restrict, tempered
 from rlops._core.math import select
 from rlops._core.random import Seed
 from rlops._core.types import TensorLike
@@ -53,11 +54,11 @@ def _uniform_over(flags: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 
 def _greedy(values: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
-    scores = select(legal, tf.stop_gradient(values), -np.inf)
+    scores = restrict(tf.stop_gradient(values), legal, "legal_actions_mask")
     best = tf.equal(scores, tf.reduce_max(scores, -1, keepdims=True))
     probs = _uniform_over(best if legal is None else best & legal, values.dtype)
     known = ~tf.reduce_any(tf.math.is_nan(scores), -1, keepdims=True)
-    return categorical.require_legal(select(known, probs, np.nan), legal, "legal_actions_mask")
+    return select(known, probs, np.nan)
 
 
 def _epsilon_greedy(values: tf.Tensor, epsilon: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
@@ -67,11 +68,10 @@ def _epsilon_greedy(values: tf.Tensor, epsilon: tf.Tensor, legal: tf.Tensor | No
 
 
 def _tempered(logits: tf.Tensor, temperature: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
-    logits = categorical.usable_logits(logits, legal)
-    possible = tf.not_equal(logits, -np.inf)
+    logits = restrict(logits, legal, "legal_actions_mask")
     # Shifted first, so that a tiny temperature cannot overflow to +inf.
     logits -= tf.stop_gradient(tf.reduce_max(logits, -1, keepdims=True))
-    return select(possible, select(possible, logits) / _per_row(temperature, logits), -np.inf)
+    return tempered(logits, _per_row(temperature, logits))
 
 
 def _distribution(parameter: str, value: tf.Tensor) -> Any:

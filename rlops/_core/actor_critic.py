@@ -1,6 +1,6 @@
 """The advantage actor-critic loss, given any policy's log-probabilities and entropy."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -8,6 +8,7 @@ from rlops._core.arguments import LAMBDA, Mask
 from rlops._core.math import huber, select, weighted
 from rlops._core.primitives.recurrence import recurrence
 from rlops._core.primitives.returns import lambda_return, successor_values
+from rlops._core.types import LossOutput
 
 ARGUMENTS: dict[str, Any] = {
     "baseline_values": "T B",
@@ -21,6 +22,17 @@ ARGUMENTS: dict[str, Any] = {
     "truncated": Mask("T B"),
     "next_values": "T B",
 }
+
+
+class ActorCriticExtra(NamedTuple):
+    """The terms of the loss, each times its cost, and what they were computed from."""
+
+    entropy: tf.Tensor | None
+    entropy_loss: tf.Tensor | None
+    baseline_loss: tf.Tensor
+    policy_gradient_loss: tf.Tensor
+    advantages: tf.Tensor
+    discounted_returns: tf.Tensor
 
 
 def masked_returns(
@@ -46,7 +58,7 @@ def masked_returns(
     return tf.stop_gradient(select(mask, returns))
 
 
-def loss_terms(
+def loss(
     log_probs: tf.Tensor,
     entropies: tuple[tf.Tensor, tf.Tensor] | None,
     values: tf.Tensor,
@@ -54,8 +66,8 @@ def loss_terms(
     entropy_cost: tf.Tensor | None,
     baseline_cost: tf.Tensor,
     mask: tf.Tensor | None,
-) -> tuple[tf.Tensor, tuple[Any, ...]]:
-    """The total loss and the fields of its extra. `entropies` is the entropy and its loss."""
+) -> LossOutput:
+    """The loss of each column. `entropies` is the entropy and its loss."""
 
     def over_time(x: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(select(mask, x), 0)
@@ -68,4 +80,5 @@ def loss_terms(
         entropy, unweighted = map(over_time, entropies)
         entropy_loss = weighted(entropy_cost, unweighted)
         total += entropy_loss
-    return total, (entropy, entropy_loss, baseline_loss, policy_loss, advantages, returns)
+    extra = ActorCriticExtra(entropy, entropy_loss, baseline_loss, policy_loss, advantages, returns)
+    return LossOutput(total, extra)

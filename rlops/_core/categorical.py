@@ -1,33 +1,10 @@
-"""Softmax policies with legal actions and padding."""
+"""Scoring and drawing discrete actions."""
 
-import numpy as np
 import tensorflow as tf
 
-from rlops._core.arguments import LEGAL_RULE
 from rlops._core.checks import require
 from rlops._core.math import pick, select, size, take
 from rlops._core.random import Seed, stateless_seed
-
-
-def require_legal(x: tf.Tensor, legal: tf.Tensor | None, argument: str) -> tf.Tensor:
-    """Returns `x` `[..., A]`, provided that every row of `legal` allows an action."""
-    if legal is None:
-        return x
-    return require(tf.reduce_any(legal, -1, keepdims=True), x, argument, LEGAL_RULE)
-
-
-def usable_logits(
-    logits: tf.Tensor,
-    legal: tf.Tensor | None,
-    used: tf.Tensor | None = None,
-    argument: str = "legal_actions_mask",
-) -> tf.Tensor:
-    """`[..., A]` logits with −inf for illegal actions, and zeros in the rows that are not used."""
-    logits = select(legal, logits, -np.inf)
-    if used is not None:
-        logits = select(used[..., None], logits)
-        legal = None if legal is None else legal | ~used[..., None]
-    return require_legal(logits, legal, argument)
 
 
 def log_prob(
@@ -37,11 +14,11 @@ def log_prob(
     used: tf.Tensor | None = None,
     argument: str = "actions",
 ) -> tf.Tensor:
-    """`log π(a)` from `usable_logits`, 0 where not used. An illegal action is a fault."""
+    """`log π(a)` from restricted logits, 0 where not used. An illegal action is a fault."""
     taken = take(tf.nn.log_softmax(logits), actions, argument, used=used)
     if legal is None:
         return taken
-    allowed = pick(tf.broadcast_to(legal, tf.shape(logits)), actions)
+    allowed = pick(legal, actions)
     holds = allowed if used is None else allowed | ~used
     return require(holds, taken, argument, "must be allowed by legal_actions_mask")
 

@@ -1,0 +1,232 @@
+"""Policy gradients for any distribution over actions, continuous ones above all.
+
+A policy is a TensorFlow Probability distribution, or an object with its `log_prob`, `entropy`,
+`batch_shape` and `event_shape`. An action with several components is a list, tuple or dict of
+tensors, and so is its policy. Components are independent, and so are batch axes beyond those of
+the action values, as with a `Normal` of batch shape `[T, B, D]`: their log-probabilities add up.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from rlops._core import actor_critic
+from rlops._core.arguments import LAMBDA, Mask
+from rlops._core.checks import checked, current
+from rlops._core.math import select
+from rlops._core.nests import components
+from rlops._core.policies import rank_of, read, sum_trailing
+from rlops._core.types import LossOutput, TensorLike
+
+__all__ = [
+    "PolicyEntropyExtra",
+    "SequenceA2CExtra",
+    "policy_entropy_loss",
+    "policy_gradient",
+    "policy_gradient_loss",
+    "sequence_a2c_loss",
+]
+
+
+class PolicyEntropyExtra(NamedTuple):
+    """The policy's entropy, in nats."""
+
+    entropy: tf.Tensor
+
+
+SequenceA2CExtra = actor_critic.ActorCriticExtra
+
+
+def _read(
+    policies: Any, actions: Any, rows: str, mask: tf.Tensor | None = None
+) -> tuple[list[Any], list[tf.Tensor]]:
+    """Each component's distribution, and the log-probabilities of its actions."""
+    pairs = components(policies=policies, actions=actions)
+    heads = [read(*pair, i, rows, mask) for i, pair in enumerate(pairs)]
+    return [p for p, _ in heads], [
+        current().check("policies", p.log_prob(a), "..._") for p, a in heads
+    ]
+
+
+def _per_step(terms: list[tf.Tensor], mask: tf.Tensor | None) -> tf.Tensor:
+    """Adds up the components and dimensions of each step into `[T, B]`."""
+    sums = [sum_trailing(current().check("policies", x, "T B ..._"), 2) for x in terms]
+    return select(mask, tf.add_n([current().check("policies", x, "T B") for x in sums]))
+
+
+@checked()
+def policy_gradient(
+    policies: Any,
+    actions: Any,
+    action_values: TensorLike,
+    policy_vars: Any = None,
+    name: str = "policy_gradient",
+) -> tf.Tensor:
+    r"""The score-function loss of each action taken.
+
+    $$-\mathrm{sg}(Q)\, \log \pi\big(\mathrm{sg}(a)\big)$$
+
+    Williams, 1992, "Simple Statistical Gradient-Following Algorithms for Connectionist
+    Reinforcement Learning". It is a surrogate: only its gradient has meaning.
+
+    Args:
+      policies: a distribution of batch shape `[...]`, or a nest of them.
+      actions: `[..., D]` actions taken, in the distribution's batch and event shape, after any
+        sample axes. No gradient flows into them.
+      action_values: `[...]` returns or advantages. No gradient flows into them.
+      policy_vars: not needed; accepted for trfl's sake.
+      name: name scope.
+
+    Returns:
+      `[...]` losses.
+
+    >>> import tensorflow_probability as tfp
+    >>> policy_gradient(tfp.distributions.Exponential([1.]), [3.], [2.]).numpy()
+    array([6.], dtype=float32)
+    """
+    _, terms = _read(policies, actions, "")
+    check = current().check
+    rank = rank_of(check("action_values", action_values, "..._"))
+    log_probs = tf.add_n([check("policies", sum_trailing(x, rank), "...") for x in terms])
+    return -log_probs * tf.stop_gradient(check("action_values", action_values, "..."))
+
+
+@checked(mask=Mask("T B"))
+def policy_gradient_loss(
+    policies: Any,
+    actions: Any,
+    action_values: TensorLike,
+    policy_vars: Any = None,
+    name: str = "policy_gradient_loss",
+    *,
+    mask: TensorLike | None = None,
+) -> tf.Tensor:
+    r"""`policy_gradient` of sequences, summed over time.
+
+    $$-\sum_t \mathrm{sg}(Q_t)\, \log \pi(a_t \mid s_t)$$
+
+    Args:
+      policies: a distribution of batch shape `[T, B, ...]`, or a nest of them.
+      actions: `[T, B, ...]` actions taken, in the distribution's batch and event shape.
+      action_values: `[T, B]` returns or advantages. No gradient flows into them.
+      policy_vars: not needed; accepted for trfl's sake.
+      name: name scope.
+      mask: `[T, B]` false for padding, as in `sequence_a2c_loss`.
+
+    Returns:
+      `[B]` losses.
+
+    >>> import tensorflow_probability as tfp
+    >>> policy = tfp.distributions.Exponential(tf.ones([1, 1, 2]))
+    >>> policy_gradient_loss(policy, [[[3., 4.]]], [[2.]]).numpy()
+    array([14.], dtype=float32)
+    """
+    log_probs = _per_step(_read(policies, actions, "T B", mask)[1], mask)
+    weights = select(mask, current().check("action_values", action_values, "T B"))
+    return -tf.reduce_sum(log_probs * tf.stop_gradient(weights), 0)
+
+
+@checked()
+def policy_entropy_loss(
+    policies: Any,
+    policy_vars: Any = None,
+    scale_op: Callable[[Any], TensorLike] | None = None,
+    name: str = "policy_entropy_loss",
+) -> LossOutput:
+    r"""Minus the entropy of a policy: a loss that keeps it exploring.
+
+    $$-c\, H(\pi)$$
+
+    Williams and Peng, 1991, "Function Optimization Using Connectionist Reinforcement Learning
+    Algorithms".
+
+    Args:
+      policies: a distribution of batch shape `[...]`, or a nest of them, all of that shape.
+      policy_vars: not needed; accepted for trfl's sake.
+      scale_op: takes `policies` and returns the factor c, a scalar or `[...]`. By default c is 1.
+      name: name scope.
+
+    Returns:
+      `loss` `[...]`, and `extra` with `entropy` `[...]`, which is never scaled.
+
+    >>> import tensorflow_probability as tfp
+    >>> policy_entropy_loss(tfp.distributions.Exponential([1.])).loss.numpy()
+    array([-1.], dtype=float32)
+    """
+    check = current().check
+    heads = components(policies=policies)
+    entropy = tf.add_n([check(p.label, p.value.entropy(), "...") for (p,) in heads])
+    scale = 1 if scale_op is None else check("scale_op(policies)", scale_op(policies), "() | ...")
+    return LossOutput(-scale * entropy, PolicyEntropyExtra(entropy))
+
+
+@checked(**actor_critic.ARGUMENTS)
+def sequence_a2c_loss(
+    policies: Any,
+    baseline_values: TensorLike,
+    actions: Any,
+    rewards: TensorLike,
+    pcontinues: TensorLike,
+    bootstrap_value: TensorLike,
+    policy_vars: Any = None,
+    lambda_: TensorLike = 1,
+    entropy_cost: TensorLike | None = None,
+    baseline_cost: TensorLike = 1,
+    entropy_scale_op: Callable[[Any], TensorLike] | None = None,
+    name: str = "SequenceA2CLoss",
+    *,
+    mask: TensorLike | None = None,
+    truncated: TensorLike | None = None,
+    next_values: TensorLike | None = None,
+) -> LossOutput:
+    r"""The A2C and A3C loss of any policy, summed over time.
+
+    $$\sum_t -\mathrm{sg}(A_t) \log \pi(a_t \mid s_t) + \tfrac12 c_v A_t^2 - c_H H_t,
+    \qquad A_t = G^\lambda_t - V_t$$
+
+    Mnih et al., 2016, "Asynchronous Methods for Deep Reinforcement Learning". With λ below 1 the
+    advantages are GAE's. The returns and the actions carry no gradient.
+
+    Args:
+      policies: a distribution of batch shape `[T, B, ...]`, or a nest of them.
+      baseline_values: `[T, B]` value of the state before each step.
+      actions: `[T, B, ...]` actions taken, in the distribution's batch and event shape.
+      rewards: `[T, B]` reward for each step.
+      pcontinues: `[T, B]` discount after each step, 0 where the episode terminated.
+      bootstrap_value: `[B]` value of the state after each column's last step that is not masked.
+      policy_vars: not needed; accepted for trfl's sake.
+      lambda_: scalar, `[B]` or `[T, B]` weight of the longer return.
+      entropy_cost: scalar or `[B]` weight of the entropy loss; None leaves that loss out.
+      baseline_cost: scalar or `[B]` weight of the value loss.
+      entropy_scale_op: as `scale_op` in `policy_entropy_loss`.
+      name: name scope.
+      mask: `[T, B]` false for padding. Those steps count as cut out of their column, and their
+        advantages and returns are 0. NaN there reaches no value, nor the gradient of any parameter
+        that the distribution lists in `parameter_properties()`; a bijector's own are not covered.
+      truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
+      next_values: `[T, B]` value of the observation that each step led to; read where `truncated`.
+
+    Returns:
+      `loss` `[B]`, and `extra` with `entropy` `[B]` and `entropy_loss` `[B]` (None with no
+      `entropy_cost`), `baseline_loss` `[B]`, `policy_gradient_loss` `[B]`, `advantages` `[T, B]`
+      and `discounted_returns` `[T, B]`.
+
+    >>> import tensorflow_probability as tfp
+    >>> policy = tfp.distributions.Exponential([[1.]])
+    >>> sequence_a2c_loss(policy, [[1.]], [[3.]], [[1.]], [[.5]], [4.]).loss.numpy()
+    array([8.], dtype=float32)
+    """
+    heads, terms = _read(policies, actions, "T B", mask)
+    entropies = None
+    if entropy_cost is not None:
+        entropy, scale = _per_step([head.entropy() for head in heads], mask), 1
+        if entropy_scale_op is not None:
+            given = entropy_scale_op(policies)
+            scale = select(mask, current().check("entropy_scale_op(policies)", given, LAMBDA))
+        entropies = (entropy, -scale * entropy)
+    returns = actor_critic.masked_returns(
+        baseline_values, rewards, pcontinues, bootstrap_value, lambda_, mask, truncated, next_values
+    )
+    log_probs, costs = _per_step(terms, mask), (entropy_cost, baseline_cost)
+    return actor_critic.loss(log_probs, entropies, baseline_values, returns, *costs, mask)
