@@ -4,17 +4,22 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rlops._core.arguments import LAMBDA, Index, Mask
-from rlops._core.checks import checked
-from rlops._core.primitives.returns import gae, require_successors
+from rlops._core.arguments import LAMBDA, STEP_COUNT, Index, Mask
+from rlops._core.checks import checked, current
+from rlops._core.math import hold
+from rlops._core.primitives.returns import gae, lambda_return, require_successors
 from rlops._core.primitives.sweep import backward_sweep
+from rlops._core.primitives.windows import n_step_return
 from rlops._core.types import TensorLike
 
 __all__ = [
     "AdvantageOutput",
     "SweepOutput",
     "backward_q_sweep",
+    "discounted_returns",
     "generalized_advantage_estimation",
+    "lambda_returns",
+    "n_step_returns",
 ]
 
 
@@ -30,6 +35,127 @@ class SweepOutput(NamedTuple):
 
     q_values: tf.Tensor
     estimation_errors: tf.Tensor
+
+
+_STEPS = {"rewards": "T B", "pcontinues": "T B", "truncated": Mask("T B")}
+
+
+@checked(**_STEPS, next_values="() | B | T B")
+def discounted_returns(
+    rewards: TensorLike,
+    pcontinues: TensorLike,
+    next_values: TensorLike,
+    *,
+    truncated: TensorLike | None = None,
+    stop_target_gradients: bool = True,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""Discounted sums of rewards, bootstrapped only where a sequence stops before its episode.
+
+    $$G_t = r_t + \gamma_t\, G_{t+1}$$
+
+    Sutton and Barto, 2018, "Reinforcement Learning: An Introduction", chapter 3. After the last
+    step and after a time limit, `next_values` stands in for the rest.
+
+    Args:
+      rewards: `[T, B]` reward for each step.
+      pcontinues: `[T, B]` discount after each step, 0 where the episode terminated.
+      next_values: `[T, B]` value of the observation that each step led to; read at the last step
+        and where `truncated`. Without `truncated`, the last row `[B]` or a scalar is enough.
+      truncated: `[T, B]` steps after which a time limit ended the episode.
+      stop_target_gradients: False makes the result differentiable by every float input.
+      name: name scope.
+
+    Returns:
+      `[T, B]` returns.
+
+    >>> discounted_returns([[1.], [1.]], [[.5], [.5]], [6.]).numpy().ravel()
+    array([3., 4.], dtype=float32)
+    """
+    if truncated is not None:
+        next_values = current().check("next_values", next_values, "T B")
+    returns = lambda_return(rewards, pcontinues, next_values, tf.ones([], rewards.dtype), truncated)
+    return hold(returns, stop_target_gradients)
+
+
+@checked(next_values="T B", **_STEPS, lambda_=LAMBDA)
+def lambda_returns(
+    rewards: TensorLike,
+    pcontinues: TensorLike,
+    next_values: TensorLike,
+    lambda_: TensorLike = 1.0,
+    *,
+    truncated: TensorLike | None = None,
+    stop_target_gradients: bool = True,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""λ-returns from the value of each step's successor, as TD(λ) and Dreamer use them.
+
+    $$G_t = r_t + \gamma_t \big((1 - \lambda_t)\, V'_t + \lambda_t\, G_{t+1}\big)$$
+
+    Sutton, 1988, "Learning to Predict by the Methods of Temporal Differences". The last step and a
+    time limit bootstrap fully. `generalized_lambda_returns` takes the values **before** each step
+    instead.
+
+    Args:
+      rewards: `[T, B]` reward for each step.
+      pcontinues: `[T, B]` discount after each step, 0 where the episode terminated.
+      next_values: `[T, B]` value V' of the observation that each step led to.
+      lambda_: scalar, `[B]` or `[T, B]` trace decay.
+      truncated: `[T, B]` steps after which a time limit ended the episode.
+      stop_target_gradients: False makes the result differentiable by every float input.
+      name: name scope.
+
+    Returns:
+      `[T, B]` returns.
+
+    >>> lambda_returns([[1.], [1.]], [[1.], [1.]], [[2.], [4.]], .5).numpy().ravel()
+    array([4.5, 5. ], dtype=float32)
+    """
+    returns = lambda_return(rewards, pcontinues, next_values, lambda_, truncated)
+    return hold(returns, stop_target_gradients)
+
+
+@checked(next_values="T B", **_STEPS, n=STEP_COUNT, lambda_=LAMBDA)
+def n_step_returns(
+    rewards: TensorLike,
+    pcontinues: TensorLike,
+    next_values: TensorLike,
+    n: TensorLike,
+    *,
+    lambda_: TensorLike = 1.0,
+    truncated: TensorLike | None = None,
+    stop_target_gradients: bool = True,
+    name: str | None = None,
+) -> tf.Tensor:
+    r"""The return over the next n steps from each step, then bootstrapped.
+
+    $$G_t = \sum_{k=0}^{n-1} \Big(\prod_{i<k} \gamma_{t+i}\Big) r_{t+k}
+    + \Big(\prod_{i<n} \gamma_{t+i}\Big) V'_{t+n-1}$$
+
+    Sutton and Barto, 2018, "Reinforcement Learning: An Introduction", chapter 7. A window is
+    shorter where the sequence or a time limit ends it. The cost is that of four scans, whatever n
+    is, and a window's result depends on nothing outside it, not even through rounding.
+
+    Args:
+      rewards: `[T, B]` reward for each step.
+      pcontinues: `[T, B]` discount after each step, 0 where the episode terminated.
+      next_values: `[T, B]` value V' of the observation that each step led to.
+      n: scalar number of steps, from 1 up. A tensor can change it without a new trace.
+      lambda_: scalar, `[B]` or `[T, B]` trace decay; below 1, each window gives its λ-return.
+      truncated: `[T, B]` steps after which a time limit ended the episode.
+      stop_target_gradients: False makes the result differentiable by every float input.
+      name: name scope.
+
+    Returns:
+      `[T, B]` returns.
+
+    >>> ones = [[1.], [1.], [1.]]
+    >>> n_step_returns(ones, ones, [[10.], [20.], [30.]], 2).numpy().ravel()
+    array([22., 32., 31.], dtype=float32)
+    """
+    returns = n_step_return(rewards, pcontinues, next_values, n, lambda_, truncated)
+    return hold(returns, stop_target_gradients)
 
 
 @checked(

@@ -126,6 +126,7 @@ class Data(Kind):
 
 LAMBDA = Real("() | B | T B")
 HUBER_DELTA = Real("()", POSITIVE)
+STEP_COUNT = Real("()", Rule("must be a whole number from 1 up", lambda x: (x >= 1) & (x % 1 <= 0)))
 
 
 def as_array(value: Any) -> np.ndarray | None:

@@ -12,6 +12,11 @@ def select(mask: tf.Tensor | None, x: tf.Tensor, otherwise: float = 0) -> tf.Ten
     return x if mask is None else tf.where(mask, x, tf.constant(otherwise, x.dtype))
 
 
+def hold(target: tf.Tensor, stop: bool) -> tf.Tensor:
+    """`target`, with no gradient if `stop`."""
+    return tf.stop_gradient(target) if stop else target
+
+
 def gated(weight: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """`x`, with 0 for the NaN and inf that a `weight` of 0 leaves unused."""
     return select(tf.not_equal(weight, 0) | tf.math.is_finite(x), x)

@@ -70,6 +70,37 @@ def off_policy_return(
     return accumulate(x, weighted(pcontinues, trace))
 
 
+def action_value_return(
+    rewards: tf.Tensor,
+    pcontinues: tf.Tensor,
+    target_policy: tf.Tensor,
+    q_values: tf.Tensor,
+    actions: tf.Tensor,
+    trace: tf.Tensor,
+    truncated: tf.Tensor | None,
+    argument: str,
+) -> tf.Tensor:
+    """`off_policy_return` from the next state's `[T, B, A]` policy and action values."""
+    expected = expectation(gated(pcontinues[..., None], target_policy), q_values)
+    next_q = pick(q_values, actions)
+    # An action out of range spoils its step even where the trace is cut and it goes unread.
+    rewards = require_index(rewards, actions, size(q_values, -1), argument)
+    return off_policy_return(rewards, pcontinues, expected, next_q, trace, truncated)
+
+
+def lambda_terms(
+    rewards: tf.Tensor,
+    pcontinues: tf.Tensor,
+    next_values: tf.Tensor,
+    lambda_: tf.Tensor,
+    truncated: tf.Tensor | None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The `x` and `a` of `lambda_return`."""
+    lambda_ = cut_trace(gated(pcontinues, lambda_), rewards, truncated)
+    x = bootstrap(rewards, pcontinues, weighted(1 - lambda_, next_values))
+    return x, weighted(pcontinues, lambda_)
+
+
 def lambda_return(
     rewards: tf.Tensor,
     pcontinues: tf.Tensor,
@@ -78,9 +109,7 @@ def lambda_return(
     truncated: tf.Tensor | None,
 ) -> tf.Tensor:
     """`G[t] = r[t] + γ[t]·((1 − λ[t])·v[t] + λ[t]·G[t+1])`; at λ = 1 inner values go unread."""
-    lambda_ = cut_trace(gated(pcontinues, lambda_), rewards, truncated)
-    x = bootstrap(rewards, pcontinues, weighted(1 - lambda_, next_values))
-    return accumulate(x, weighted(pcontinues, lambda_))
+    return accumulate(*lambda_terms(rewards, pcontinues, next_values, lambda_, truncated))
 
 
 def _carry(pcontinues: tf.Tensor, lambda_: tf.Tensor, truncated: tf.Tensor | None) -> tf.Tensor:
@@ -163,8 +192,5 @@ def retrace_target(
     """Retrace's targets and trace coefficients. The last five inputs describe the next state."""
     taken = pick(target_policy, actions)
     trace = lambda_ * retrace_weight(taken, behaviour_policy)
-    expected = expectation(gated(pcontinues[..., None], target_policy), q_values)
-    next_q = pick(q_values, actions)
-    # An action out of range spoils its step even where the trace is cut and it goes unread.
-    rewards = require_index(rewards, actions, size(q_values, -1), argument)
-    return off_policy_return(rewards, pcontinues, expected, next_q, trace, truncated), trace
+    following = (target_policy, q_values, actions, trace)
+    return action_value_return(rewards, pcontinues, *following, truncated, argument), trace
