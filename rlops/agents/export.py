@@ -37,15 +37,8 @@ def export_endpoints(
     with rlops.backend("graph"):
         # An unknown rank lets one trace serve a single observation and a batch.
         endpoints = endpoints_for(tf.TensorSpec(None, observation_spec.dtype, "observations"))
-        traces = []
         for name, endpoint in endpoints.items():
-            function = tf.function(endpoint.function, input_signature=endpoint.signature)
-            traces.append(function.get_concrete_function())
-            setattr(module, name, function)
-        for trace in traces:
-            _check_portable(trace.graph)
-        # Taken from the traces, so that variables in closures and in Keras models are found too.
-        module.weights = list({id(v): v for trace in traces for v in trace.variables}.values())
+            setattr(module, name, _method(endpoint))
         serving = _serving_function(endpoints["act"], observation_spec)
         with storage.atomic_directory(directory) as partial:
             tf.saved_model.save(module, str(partial), signatures=serving)
@@ -78,6 +71,22 @@ def load_policy(directory: storage.PathLike) -> Any:
         if _digest(directory / name) != digest:
             raise storage.DamagedFileError(f"{directory} is damaged: {name} fails its checksum.")
     return tf.saved_model.load(str(directory))
+
+
+def _method(endpoint: Endpoint) -> tf.Module:
+    """A callable module that owns its variables.
+
+    A bare function refers to them weakly, so `tf.saved_model.load(directory).act(x)` would lose
+    them along with the loaded object, before the call.
+    """
+    function = tf.function(endpoint.function, input_signature=endpoint.signature)
+    trace = function.get_concrete_function()
+    _check_portable(trace.graph)
+    method = tf.Module()
+    method.__call__ = function
+    # Taken from the trace, so that variables in closures and in Keras models are found too.
+    method.weights = list(trace.variables)
+    return method
 
 
 def _read_manifest(directory: Path) -> dict[str, str]:

@@ -13,7 +13,7 @@ from rlops.agents import regulator
 from rlops.agents.errors import RunError
 from rlops.agents.runs import Run
 
-_POINTS = 61
+_STATE_POINTS, _ACTION_POINTS = 61, 201
 _DEFAULT_DIMENSIONS = 4
 
 
@@ -57,29 +57,30 @@ def _states(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Lines through the median of the visited states; whole states where lines make no sense."""
     visited = np.concatenate([episode.observations for episode in episodes])
-    if isinstance(env.unwrapped.observation_space, spaces.Discrete):
+    space, low, high = env.observation_space, visited.min(axis=0), visited.max(axis=0)
+    if not dimensions and isinstance(env.unwrapped.observation_space, spaces.Discrete):
         yield "q_grid", np.eye(visited.shape[1], dtype=np.float32)
-    elif visited.ndim > 2:
-        yield "q_grid", episodes[0].observations[:_POINTS]
-    elif visited.shape[1] == 1 and env.observation_space.is_bounded():
-        space = env.observation_space
-        yield "q_grid", _line(visited, 0, space.low, space.high)
+    elif not dimensions and space.shape == (1,) and space.is_bounded():
+        yield "q_grid", _line(visited, 0, space.low, space.high, _STATE_POINTS)
+    elif len(space.shape) > 1:
+        yield "q_grid", episodes[0].observations[:_STATE_POINTS]
     else:
-        low, high = visited.min(axis=0), visited.max(axis=0)
         for i in dimensions or np.flatnonzero(low < high)[:_DEFAULT_DIMENSIONS].tolist():
-            yield f"q_grid_{i}", _line(visited, i, low, high)
+            yield f"q_grid_{i}", _line(visited, i, low, high, _STATE_POINTS)
 
 
 def _actions(space: Any, episodes: list[inspection.Episode], dimension: int) -> np.ndarray | None:
     if not isinstance(space, spaces.Box):
         return None
     taken = np.concatenate([episode.actions for episode in episodes])
-    return _line(taken, dimension, space.low, space.high)
+    return _line(taken, dimension, space.low, space.high, _ACTION_POINTS)
 
 
-def _line(seen: np.ndarray, dimension: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _line(
+    seen: np.ndarray, dimension: int, low: np.ndarray, high: np.ndarray, count: int
+) -> np.ndarray:
     """Points like those `seen`, with one entry going from `low` to `high`."""
-    values = np.linspace(float(low[dimension]), float(high[dimension]), _POINTS)
+    values = np.linspace(float(low[dimension]), float(high[dimension]), count)
     centre = np.median(seen, axis=0).astype(seen.dtype)
     return inspection.states_through(centre, dimension, np.unique(values.astype(seen.dtype)))
 

@@ -8,9 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlops.inspection.critic import call_on_batch
-from rlops.inspection.plot import Plot, add_legend, cell_edges, names_of_actions, new_figure
+from rlops.inspection.plot import (
+    COLOURS,
+    Plot,
+    add_legend,
+    cell_edges,
+    names_of_actions,
+    new_figure,
+)
 
 _BINS = 30
+_VISIBLE = 1e-3
 # Wide enough for a softmax in bfloat16, and far too narrow for logits.
 _SUM_TOLERANCE = 0.02
 
@@ -55,7 +63,7 @@ def return_distributions(
     edges = _bin_edges(values)
     for a, name in enumerate(names_of_actions(action_names, len(values))):
         mass, _ = np.histogram(values[a], edges, weights=probs[a])
-        colour = f"C{a}"
+        colour = COLOURS[a % len(COLOURS)]
         top.stairs(mass, edges, fill=True, alpha=0.25, color=colour)
         top.stairs(mass, edges, color=colour, label=f"{name}: mean {means[a]:.4g}")
         steps = [edges[0], *values[a], edges[-1]], [0, *probs[a].cumsum(), probs[a].sum()]
@@ -63,6 +71,10 @@ def return_distributions(
         for axes in top, bottom:
             axes.axvline(means[a], color=colour, linestyle="--", linewidth=1)
     add_legend(top)
+    # A support is often far wider than the returns that occur.
+    likely = values[probs >= _VISIBLE * probs.max()]
+    first, last = edges.searchsorted([likely.min(), likely.max()])
+    top.set_xlim(edges[max(first - 3, 0)], edges[min(last + 2, len(edges) - 1)])
     top.set_ylabel("probability")
     bottom.set(xlabel="return", ylabel="cumulative probability")
     actions = np.arange(len(values)).repeat(values.shape[1])

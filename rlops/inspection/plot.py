@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from rlops._core import storage
 
-_LONGEST_LEGEND = 10
+_PAIRS: Any = colormaps["tab20"](range(20))
+#: One colour an action: Matplotlib's usual ten, then their light forms.
+COLOURS = [tuple(colour) for colour in (*_PAIRS[::2], *_PAIRS[1::2])]
+_LEGEND_CHARACTERS = 80
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,18 +55,21 @@ def new_figure(title: str, size: tuple[float, float], *shape: int, **options: An
     """A figure and its axes, as from `subplots`."""
     figure = Figure(figsize=size, dpi=110, layout="constrained")
     figure.suptitle(title)
-    return figure, figure.subplots(*shape, **options)
+    panels = figure.subplots(*shape, **options)
+    for axes in figure.axes:
+        axes.set_prop_cycle(color=COLOURS)
+    return figure, panels
 
 
 def add_legend(axes: Any) -> None:
-    """A legend above the axes, where it hides no data. It keeps the last entries of many."""
-    handles, labels = (items[-_LONGEST_LEGEND:] for items in axes.get_legend_handles_labels())
+    """A legend above the axes, where it hides no data; none where the colours would repeat."""
+    labels = axes.get_legend_handles_labels()[1]
+    if len(labels) > len(COLOURS) + 1:
+        return
     axes.legend(
-        handles,
-        labels,
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=min(len(labels), 5),
+        ncols=max(_LEGEND_CHARACTERS // (max(map(len, labels)) + 5), 1),
         frameon=False,
         fontsize="small",
         borderaxespad=0,

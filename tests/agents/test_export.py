@@ -1,5 +1,6 @@
 """An exported policy gives the same answers in a process that cannot import rlops."""
 
+import gc
 import pickle
 import shutil
 import subprocess
@@ -110,14 +111,11 @@ def test_every_kind_of_policy_answers_the_same_without_rlops(tmp_path):
     assert child.returncode == 0, child.stderr
     answers = pickle.loads((tmp_path / "answers.pickle").read_bytes())
     tf.nest.assert_same_structure(answers, expected)
-    for path, got, wanted in zip(
-        tf.__internal__.nest.yield_flat_paths(answers),
-        tf.nest.flatten(answers),
-        tf.nest.flatten(expected),
-        strict=True,
-    ):
-        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), path
-        np.testing.assert_allclose(got, wanted, atol=1e-5, err_msg=str(path))
+    for name in cases:
+        pairs = zip(tf.nest.flatten(answers[name]), tf.nest.flatten(expected[name]), strict=True)
+        for got, wanted in pairs:
+            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), name
+            np.testing.assert_allclose(got, wanted, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("make", [snt.LSTM, keras.layers.LSTMCell])
@@ -141,6 +139,14 @@ def test_a_nested_state_goes_round_and_is_served_flat(tmp_path, make):
 def stored():
     """Format 1: Q = (observation − 1) @ [[1, 0, −1], [0, 2, 1]]."""
     return agents.load_policy(FIXTURE)
+
+
+def test_a_method_outlives_the_loaded_object(tmp_path):
+    scale = tf.Variable(2.0)
+    agents.QPolicy(lambda x: scale * x).export(tmp_path, observation_spec=tf.TensorSpec([2]))
+    act = tf.saved_model.load(tmp_path).act
+    gc.collect()
+    assert act([1.0, 3.0]).q_values.numpy().tolist() == [2, 6]
 
 
 def test_format_1(stored):

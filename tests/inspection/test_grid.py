@@ -5,6 +5,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 import sonnet as snt
+import tensorflow as tf
 
 from rlops import agents, inspection
 
@@ -93,3 +94,11 @@ def test_a_comparison_reports_the_bias_apart():
 def test_errors(q, arguments, message):
     with pytest.raises(ValueError, match=message):
         inspection.q_grid(q, **{"states": [0, 1], "actions": [0, 1]} | arguments)
+
+
+def test_a_loaded_export_is_drawn_like_the_policy(tmp_path):
+    policy = agents.ContinuousQPolicy(lambda s: s / 4, bowl)
+    policy.export(tmp_path, observation_spec=tf.TensorSpec([1]))
+    grid = inspection.q_grid(tf.saved_model.load(tmp_path), STATES, ACTIONS)
+    np.testing.assert_allclose(grid.q_values, BOWL, atol=1e-5)
+    np.testing.assert_allclose(grid.actor_actions[:, 0], STATES / 4, atol=1e-6)
