@@ -18,6 +18,7 @@ from rlops.clipping_ops import *
 from rlops.continuous_retrace_ops import *
 from rlops.discrete_policy_gradient_ops import *
 from rlops.dist_value_ops import *
+from rlops.distillation_ops import *
 from rlops.distribution_ops import *
 from rlops.dpg_ops import *
 from rlops.exploration_ops import *
@@ -26,8 +27,10 @@ from rlops.indexing_ops import *
 from rlops.intrinsic_reward_ops import *
 from rlops.mask_ops import *
 from rlops.moment_ops import *
+from rlops.mpo_ops import *
 from rlops.multi_discrete_ops import *
 from rlops.off_policy_ops import *
+from rlops.offline_ops import *
 from rlops.periodic_ops import *
 from rlops.pixel_control_ops import *
 from rlops.policy_gradient_ops import *
@@ -35,14 +38,17 @@ from rlops.policy_ops import *
 from rlops.pop_art_ops import *
 from rlops.ppo_ops import *
 from rlops.quantile_ops import *
+from rlops.regret_ops import *
 from rlops.retrace_ops import *
 from rlops.return_ops import *
 from rlops.sequence_ops import *
+from rlops.soft_q_ops import *
 from rlops.subsequence_ops import *
 from rlops.target_update_ops import *
 from rlops.transform_ops import *
 from rlops.transformed_value_ops import *
 from rlops.value_ops import *
+from rlops.vmpo_ops import *
 from rlops.vtrace_ops import *
 
 __version__ = _loader.VERSION

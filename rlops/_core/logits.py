@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from rlops._core.arguments import LEGAL_RULE
 from rlops._core.checks import require
-from rlops._core.math import expectation, select
+from rlops._core.math import expectation, pick, select, take
 
 
 def restrict(
@@ -22,6 +22,21 @@ def restrict(
         return logits
     allowed = tf.reduce_any(legal, -1) if used is None else tf.reduce_any(legal, -1) | ~used
     return require(allowed[..., None], logits, argument, LEGAL_RULE)
+
+
+def take_legal(
+    values: tf.Tensor,
+    actions: tf.Tensor,
+    legal: tf.Tensor | None,
+    argument: str,
+    used: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """`take`, where an illegal action is a fault of `argument` too."""
+    taken = take(values, actions, argument, used=used)
+    if legal is None:
+        return taken
+    allowed = pick(legal, actions) if used is None else pick(legal, actions) | ~used
+    return require(allowed, taken, argument, "must be allowed by legal_actions_mask")
 
 
 def tempered(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:

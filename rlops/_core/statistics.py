@@ -21,6 +21,12 @@ def count(
     return tf.cast(tf.maximum(replicas.total(number) if across_replicas else number, 1), x.dtype)
 
 
+def largest(x: tf.Tensor, mask: tf.Tensor | None, axis: Axes, across_replicas: bool) -> tf.Tensor:
+    """The maximum of what is selected, −inf for none, with no gradient."""
+    top = tf.reduce_max(select(mask, tf.stop_gradient(x), -np.inf), axis)
+    return tf.reduce_max(replicas.gather(top[None]), 0) if across_replicas else top
+
+
 def standardize(
     x: tf.Tensor,
     mask: tf.Tensor | None,
@@ -39,10 +45,6 @@ def standardize(
     def spread_back(statistic: tf.Tensor) -> tf.Tensor:
         return statistic[..., None] if by_row else statistic
 
-    def largest(values: tf.Tensor) -> tf.Tensor:
-        top = tf.reduce_max(select(mask, tf.stop_gradient(values), -np.inf), axis)
-        return spread_back(tf.reduce_max(replicas.gather(top[None]), 0) if across_replicas else top)
-
     number = count(x, mask, axis, across_replicas)
 
     def mean(values: tf.Tensor) -> tf.Tensor:
@@ -50,13 +52,12 @@ def standardize(
         return spread_back((replicas.total(summed) if across_replicas else summed) / number)
 
     # Equal entries cancel exactly against one of their own, but not against their rounded mean.
-    top = largest(x)
-    x = select(mask, x - top)
+    x = select(mask, x - spread_back(largest(x, mask, axis, across_replicas)))
     deviation = select(mask, x - mean(x))
     if epsilon is None:
         return deviation
     # In units of the range, the squares neither overflow nor vanish.
-    span = largest(-x)
+    span = spread_back(largest(-x, mask, axis, across_replicas))
     varies = span > 0
     span = select(varies, span, 1)
     deviation /= span
