@@ -127,12 +127,13 @@ def _pull_back(
     """The gradients of `function` by each input, None for those that it does not depend on."""
     # Fresh tensors, or one that is passed twice would count its gradient twice.
     inputs = [tf.identity(x) for x in inputs]
-    floats = [x if x.dtype.is_floating else None for x in inputs]
+    floats = {i: x for i, x in enumerate(inputs) if x.dtype.is_floating}
     with tf.GradientTape() as tape:
-        tape.watch([x for x in floats if x is not None])
+        tape.watch(floats)
         outputs = tf.nest.flatten(function(*inputs))
     pairs = [(y, g) for y, g in zip(outputs, upstream, strict=True) if g is not None]
-    return tape.gradient([y for y, _ in pairs], floats, [g for _, g in pairs])
+    gradients = tape.gradient([y for y, _ in pairs], floats, [g for _, g in pairs])
+    return [gradients.get(i) for i in range(len(inputs))]
 
 
 def gradient_op(

@@ -182,6 +182,6 @@ def within(lengths: tf.Tensor, steps: int | tf.Tensor) -> tf.Tensor:
 def require_lengths(
     x: tf.Tensor, lengths: tf.Tensor, steps: int | tf.Tensor, argument: str
 ) -> tf.Tensor:
-    """Returns `x`, to which `lengths` broadcasts, provided that they are whole and in `[0, steps]`."""
+    """Returns `x`, to which `lengths` broadcasts, if they are whole and in `[0, steps]`."""
     holds = (lengths >= 0) & (lengths <= tf.cast(steps, lengths.dtype)) & tf.equal(lengths % 1, 0)
     return require(holds, x, argument, LENGTH_RULE)

@@ -30,12 +30,13 @@ def project(atoms: tf.Tensor, probs: tf.Tensor, support: tf.Tensor, *, argument:
     index = functools.partial(tf.cast, dtype=tf.int32 if small else tf.int64)
     starts = tf.range(index(rows))[:, None] * index(bins)
     mass = tf.math.unsorted_segment_sum(
-        tf.stack([probs * (1 - share), probs * share]),
+        tf.raw_ops.MulNoNan(x=probs, y=tf.stack([1 - share, share])),
         tf.stack([starts + index(left), starts + index(right)]),
         index(rows) * index(bins),
     )
     spoilt = tf.reduce_any(tf.math.is_nan(atoms), 1, keepdims=True)
-    return select(~spoilt, tf.reshape(mass, [rows, bins]), np.nan)
+    # A product, so that the gradient is spoilt as well.
+    return tf.reshape(mass, [rows, bins]) * select(~spoilt, tf.ones([], mass.dtype), np.nan)
 
 
 _project_gradient = backend.gradient_op(

@@ -13,8 +13,8 @@ def quantile_loss(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The loss `[B]`, and its derivative by `quantiles` `[B, N]`, which is only for the gradient.
 
-    `targets` `[B, M]`, `taus` and the Huber width `kappa` (0 for none) are held fixed. A target that
-    is not finite spoils its row.
+    `targets` `[B, M]`, `taus` and the Huber width `kappa` (0 for none) are held fixed. A target
+    that is not finite spoils its row.
     """
     # Differences of prefix sums cancel, so they are centred and kept in float64.
     taus, targets, kappa = (
