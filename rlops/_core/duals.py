@@ -28,7 +28,7 @@ def temperature(penalty: Any, project: Projection) -> tuple[tf.Tensor, tf.Tensor
     """The temperature η and the bound ε of the step that weights the samples."""
     eta, epsilon = _read("temperature_constraint", penalty, "()", project)
     rule = "must be positive after projection_operator"
-    return require(eta > 0, eta, "temperature_constraint.alpha", rule), epsilon
+    return require(~(eta <= 0), eta, "temperature_constraint.alpha", rule), epsilon
 
 
 def kl_losses(

@@ -47,11 +47,6 @@ def masked_probs(logits, legal_actions_mask, mask):
     return softmax(np.where(mask[..., None], legal_only(logits, legal_actions_mask), 0))
 
 
-def padding_mask(lengths, num_steps):
-    flags = [[t < length for length in lengths] for t in range(num_steps)]
-    return np.reshape(flags, (num_steps, len(lengths)))
-
-
 def clipped_step(ratio, advantage, low, high):
     loss = -np.minimum(ratio * advantage, np.clip(ratio, low, high) * advantage)
     return loss, ratio < low or ratio > high

@@ -1,0 +1,67 @@
+"""Two replicas against one: `python -m tests.unit.replica_check`.
+
+It is a process of its own, because devices can only be split before TensorFlow's first op.
+"""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import rlops
+
+STEPS, COLUMNS = 3, 2
+LENGTHS = [[3, 3, 3, 3], [3, 2, 1, 0], [0, 0, 2, 3], [0, 0, 0, 0]]
+
+
+def losses(parameters, x, mask, across):
+    """Each loss depends on the parameters through the statistics as well."""
+    y, options = tf.sin(parameters[0] * x) + parameters[1] * x, dict(across_replicas=across)
+    eta = rlops.LagrangePenalty(parameters[2], 0.1)
+    normalized = rlops.normalize_advantages(y, mask, **options)
+    vmpo = rlops.vmpo_loss(y, x, eta, [(y**2, eta)], mask=mask, **options)
+    grpo = rlops.grpo_loss(y, y, x, mask=mask, average="token", **options)
+    return [
+        rlops.masked_mean(y, mask, **options),
+        rlops.weighted_mean(y, x**2, mask=mask, **options),
+        rlops.masked_mean(normalized * tf.cos(x), mask, **options),
+        rlops.masked_mean(vmpo.loss, mask, **options),
+        rlops.masked_mean(grpo.loss, None, **options),
+    ]
+
+
+def evaluate(x, mask, across):
+    parameters = tf.constant([0.7, -0.3, 1.5], tf.float64)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(parameters)
+        values = losses(parameters, x, mask, across)
+    return tf.stack(values), tf.stack([tape.gradient(value, parameters) for value in values])
+
+
+def main():
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+    def replicated(x, mask):
+        def on_replica():
+            start = COLUMNS * tf.distribute.get_replica_context().replica_id_in_sync_group
+            return evaluate(x[:, start : start + COLUMNS], mask[:, start : start + COLUMNS], True)
+
+        values, gradients = strategy.run(on_replica)
+        return strategy.experimental_local_results(values), strategy.reduce("SUM", gradients, None)
+
+    x = tf.constant(np.random.default_rng(0).normal([0, 0, 3, 3], 1, (STEPS, 2 * COLUMNS)))
+    for run in (replicated, tf.function(replicated, autograph=False)):
+        for lengths in LENGTHS:
+            mask = rlops.padding_mask(lengths, STEPS)
+            values, gradients = run(x, mask)
+            joined_values, joined_gradients = evaluate(x, mask, False)
+            np.testing.assert_allclose(values, [joined_values] * 2, atol=1e-12)
+            np.testing.assert_allclose(gradients, joined_gradients, atol=1e-12)
+
+    with strategy.scope(), pytest.raises(ValueError, match=r"inside strategy\.run"):
+        rlops.masked_mean(x, None, across_replicas=True)
+
+
+if __name__ == "__main__":
+    main()
