@@ -23,7 +23,7 @@ export ACTIONLINT ?= $(abspath $(TOOLS))/bin/actionlint
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help demo learn native test lint wheels check-install check-wheels clean
+.PHONY: help demo learn bench-replay native test lint wheels check-install check-wheels clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -51,6 +51,9 @@ demo: $(call needs,agents) native ## Train C51 on CartPole; SEED=0
 learn: $(call needs,agents) native ## Train every agent on three seeds, and check what it learned
 	$(PY) -m benchmarks.learn
 	$(PY) -m benchmarks.regulator
+
+bench-replay: $(call needs,agents) ## Measure the memory and insertion time of a million transitions
+	$(PY) -m benchmarks.replay
 
 test: $(call needs,test) $(needs_rlax) native ## Run the tests; ARGS= goes to pytest
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest -n 2 $(ARGS)
