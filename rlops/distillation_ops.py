@@ -139,6 +139,7 @@ def sampled_policy_distillation_loss(
     array([0.6931], dtype=float32)
     """
     check, (actions, weights) = current().check, policy_targets
+    check("distribution", tf.zeros(distribution.batch_shape_tensor(), tf.bool), Mask("..."))
     used = check("policy_targets.weights", weights, Mask("S ..."))
     used = used if stop_target_gradients else None
     actions = _read_actions(distribution, actions, used)

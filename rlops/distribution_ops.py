@@ -209,10 +209,8 @@ def multivariate_normal_kl_divergence(
     >>> float(multivariate_normal_kl_divergence([0., 0.], 1., [1., 2.], 1.))
     2.5
     """
-    log_ratio = tf.math.log(sigma_0) - tf.math.log(sigma_1)
-    # expm1 keeps the tiny divergences that trust regions bound from cancelling to noise.
-    spread = 0.5 * tf.math.expm1(2 * log_ratio) - log_ratio
-    return tf.reduce_sum(spread + 0.5 * tf.square((mu_0 - mu_1) / sigma_1), -1)
+    scales = {"sigma_0": tf.broadcast_to(sigma_0, tf.shape(mu_0)), "sigma_1": sigma_1}
+    return tf.add(*diagonal_kl_terms(mu_0 - mu_1, scales))
 
 
 _GAUSSIAN = {"mean": "... D", "log_std": "() | D | ... D"}

@@ -323,4 +323,4 @@ def grpo_loss(
     else:
         sequences = statistics.count(summed, None, None, across_replicas)
         length = statistics.count(tokens, mask, None, across_replicas) / sequences
-    return LossOutput(summed / length, GRPOExtra(*extra, ref_kl, tokens))
+    return LossOutput(summed / length, GRPOExtra._make([*extra, ref_kl, tokens]))

@@ -31,11 +31,16 @@ def for_each_case(test):
     return pytest.mark.parametrize("case", chosen, ids=[case.name for case in chosen])(test)
 
 
+def _as_floats(x):
+    # NumPy cannot read a scalar bfloat16 tensor directly.
+    return np.asarray(x.numpy() if hasattr(x, "numpy") else x).astype(float)
+
+
 def assert_close(actual, expected, tolerance=1e-9, note=""):
     """Compares lists of outputs, with a tolerance relative to each output's largest entry."""
     assert len(actual) == len(expected)
     for i, (x, y) in enumerate(zip(actual, expected, strict=True)):
-        x, y = np.asarray(x).astype(float), np.asarray(y).astype(float)
+        x, y = _as_floats(x), _as_floats(y)
         assert x.shape == y.shape, f"{note} output {i}"
         scale = np.abs(y[np.isfinite(y)]).max(initial=1)
         np.testing.assert_allclose(x, y, 0, tolerance * scale, err_msg=f"{note} output {i}")

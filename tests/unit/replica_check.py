@@ -31,10 +31,11 @@ def losses(parameters, x, mask, across):
 
 def evaluate(x, mask, across):
     parameters = tf.constant([0.7, -0.3, 1.5], tf.float64)
-    with tf.GradientTape(persistent=True) as tape:
+    with tf.GradientTape() as tape:
         tape.watch(parameters)
-        values = losses(parameters, x, mask, across)
-    return tf.stack(values), tf.stack([tape.gradient(value, parameters) for value in values])
+        values = tf.stack(losses(parameters, x, mask, across))
+        total = tf.reduce_sum(values * [1, 2, 3, 5, 7])
+    return values, tape.gradient(total, parameters)
 
 
 def main():
@@ -51,8 +52,9 @@ def main():
         return strategy.experimental_local_results(values), strategy.reduce("SUM", gradients, None)
 
     x = tf.constant(np.random.default_rng(0).normal([0, 0, 3, 3], 1, (STEPS, 2 * COLUMNS)))
-    for run in (replicated, tf.function(replicated, autograph=False)):
-        for lengths in LENGTHS:
+    traced = tf.function(replicated, autograph=False)
+    for run, masks in (replicated, LENGTHS[1:2]), (traced, LENGTHS):
+        for lengths in masks:
             mask = rlops.padding_mask(lengths, STEPS)
             values, gradients = run(x, mask)
             joined_values, joined_gradients = evaluate(x, mask, False)

@@ -1,5 +1,6 @@
 """Policy losses, distributions and MPO. Where rlax takes the mean of a loss, so does our side."""
 
+import math
 import types
 
 from tests.conformance.samples import index, mask, probs, real, reward, uniform
@@ -56,6 +57,19 @@ def our_squashed(action, mu, sigma):
 def their_squashed(action, mu, sigma):
     box = types.SimpleNamespace(minimum=-1.0, maximum=3.0)
     return rlax.squashed_gaussian().logprob(action, mu, sigma, box)
+
+
+def our_softmax(logits, other, action):
+    policy = rlops.softmax(logits, 0.5)
+    kl = rlops.categorical_kl_divergence(logits, other, 0.5)
+    entropy = rlops.categorical_entropy(logits / 0.5)
+    return rlops.softmax_probs(logits, 0.5), policy.log_prob(action), entropy, kl
+
+
+def their_softmax(logits, other, action):
+    policy = rlax.softmax(0.5)
+    kl = policy.kl(logits, other)
+    return policy.probs(logits), policy.logprob(action, logits), policy.entropy(logits), kl
 
 
 def distillation(stop):
@@ -156,6 +170,7 @@ REGRET = dict(logits=real("B A"), q=real("B A"))
 ENTRIES = [
     mean_loss("clipped_surrogate_pg_loss", 0.2, **PPO),
     mean_loss("clipped_surrogate_pg_loss", 0.2, stop=False, **PPO),
+    # These two have no stop_target_gradients: without the stop, QPG's gradient is 0.
     mean_loss("qpg_loss", **REGRET),
     mean_loss("rm_loss", **REGRET),
     mean_loss("rpg_loss", **REGRET),
@@ -186,6 +201,21 @@ ENTRIES = [
         action=uniform("B D", -0.9, 2.9),
         mu=real("B D"),
         sigma=real("B D"),
+    ),
+    Entry("softmax", our_softmax, their_softmax, z=real("B A"), other=real("B A"), a=index("B")),
+    Entry(
+        "clipped_entropy_softmax",
+        lambda z: tf.minimum(rlops.categorical_entropy(z), 0.75 * math.log(z.shape[-1])),
+        lambda z: rlax.clipped_entropy_softmax(entropy_clip=0.75).entropy(z),
+        logits=real("L A"),
+    ),
+    # Rounded, so that some actions tie.
+    Entry(
+        "greedy",
+        lambda q: rlops.greedy_probs(tf.round(q)),
+        lambda q: rlax.greedy().probs(jnp.round(q)),
+        tolerance=1e-7,  # rlax shares out the probability in float32.
+        q=real("L A"),
     ),
     distillation(stop=True),
     distillation(stop=False),
