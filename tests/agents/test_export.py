@@ -16,6 +16,7 @@ import tensorflow as tf
 import rlops
 from rlops import agents
 from rlops._core import storage
+from tests.backends import needs_native
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "policy_v1"
 BATCH = np.random.default_rng(0).normal(3, 2, (40, 4))
@@ -204,3 +205,17 @@ def test_a_network_that_calls_python_is_refused(tmp_path):
     with pytest.raises(ValueError, match="calls Python"):
         policy.export(tmp_path / "policy", observation_spec=tf.TensorSpec([2]))
     assert not list(tmp_path.iterdir())
+
+
+@needs_native
+def test_a_native_op_never_reaches_an_export(tmp_path):
+    def network(x):
+        return rlops.l2_project(x, tf.ones_like(x) / 2, [0.0, 4.0])
+
+    traced = tf.function(network, input_signature=[tf.TensorSpec([None, 2])])
+    with rlops.backend("native"):
+        traced([[1.0, 1.0]])
+        agents.QPolicy(network).export(tmp_path, observation_spec=tf.TensorSpec([2]))
+    assert b"Rlops" not in (tmp_path / "saved_model.pb").read_bytes()
+    with pytest.raises(ValueError, match="already traced with the native op"):
+        agents.QPolicy(traced).export(tmp_path, observation_spec=tf.TensorSpec([2]))

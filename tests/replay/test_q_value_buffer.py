@@ -20,7 +20,7 @@ def swept(history, discount):
 
 
 @pytest.mark.parametrize(("num_envs", "steps"), [(1, 1), (1, 20), (1, 77), (3, 6), (3, 77)])
-def test_the_sweep_follows_time_in_each_environment(num_envs, steps):
+def test_the_sweep_follows_time_in_each_environment(backend, num_envs, steps):
     rng = np.random.default_rng(steps)
     buffer = QValueBuffer(30, num_envs=num_envs, reward_dtype=np.float64)
     histories = [[] for _ in range(num_envs)]
