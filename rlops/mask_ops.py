@@ -162,7 +162,7 @@ def masked_logits(
 
 @checked(lengths=Length("B"), num_steps=Data("()"))
 def padding_mask(
-    lengths: TensorLike, num_steps: int | tf.Tensor, *, name: str | None = None
+    lengths: TensorLike, num_steps: TensorLike, *, name: str | None = None
 ) -> tf.Tensor:
     r"""The time-first mask of the steps that lie inside padded sequences.
 
