@@ -259,7 +259,7 @@ def truncated_quantile_critics_loss(
     function, rule = "truncated_quantile_critics_loss", "must be an int in [0, M)"
     if (log_probs_t is None) != (temperature is None):
         raise ValueError(f"{function}: log_probs_t and temperature go together.")
-    limit = quantiles_t.shape[2] or np.inf
+    limit = tf.compat.dimension_value(quantiles_t.shape[2]) or np.inf
     if not isinstance(num_dropped, numbers.Integral) or not 0 <= num_dropped < limit:
         raise ValueError(f"{function}: num_dropped {rule}; got {num_dropped!r}.")
     batch, critics, atoms = (size(quantiles_t, axis) for axis in range(3))

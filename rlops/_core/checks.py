@@ -54,11 +54,7 @@ class Call:
         if self.dtype is None:
             self.dtype = _result_type(items, values)
         real = self.real
-        tensors = [
-            self._convert(argument, raw, value, kind, real)
-            for (argument, raw, kind), value in zip(items, values, strict=True)
-        ]
-        shapes = [tensor._shape_tuple() for tensor in tensors]
+        shapes = [v._shape_tuple() if isinstance(v, tf.Tensor) else v.shape for v in values]
         key = (*shapes, *[item[0] for item in items])
         if memo is not None and key in memo:
             self._sizes = memo[key].copy()
@@ -67,6 +63,10 @@ class Call:
                 self._sizes.check_static(argument, kind.shape, shape)
             if memo is not None and len(memo) < _REMEMBERED_SHAPES:
                 memo[key] = self._sizes.copy()
+        tensors = [
+            self._convert(argument, raw, value, kind, real)
+            for (argument, raw, kind), value in zip(items, values, strict=True)
+        ]
         tracing = not tf.executing_eagerly()
         for i, (argument, _, kind) in enumerate(items):
             if tracing:

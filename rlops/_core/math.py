@@ -76,7 +76,8 @@ def huber(x: tf.Tensor, delta: tf.Tensor | None) -> tf.Tensor:
 
 def size(x: tf.Tensor, axis: int) -> int | tf.Tensor:
     """The size of one axis, as a Python int where it is known."""
-    known = None if x.shape.rank is None else x.shape[axis]
+    # Not `x.shape[axis]`, which after `disable_v2_behavior()` is a Dimension and never None.
+    known = None if x.shape.rank is None else x.shape.as_list()[axis]
     return tf.shape(x)[axis] if known is None else known
 
 

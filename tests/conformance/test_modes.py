@@ -1,13 +1,16 @@
 """Every function works however TensorFlow runs it, and refuses bad input there too."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import rlops
 from tests.conformance.case import leaves
+from tests.conformance.comparing import assert_close, assert_same_gradients
 from tests.conformance.docstrings import documented_inputs
-from tests.conformance.registry import assert_close, assert_same_gradients, for_each_case
+from tests.conformance.registry import for_each_case
 from tests.conformance.samples import size_of
 
 
@@ -15,6 +18,16 @@ def assert_matches_eager(case, run, inputs, note):
     outputs, gradients = run(case.tensors(inputs))
     assert_close(outputs, case.expected(inputs), note=note)
     assert_same_gradients(gradients, case.evaluate(case.tensors(inputs))[1], note=note)
+
+
+@contextlib.contextmanager
+def version_1_shapes():
+    """As after `disable_v2_behavior()`: a shape's entries are Dimensions, and never None."""
+    tf.compat.v1.disable_v2_tensorshape()
+    try:
+        yield
+    finally:
+        tf.compat.v1.enable_v2_tensorshape()
 
 
 def wrong_shapes(case, inputs):
@@ -99,7 +112,8 @@ def test_session_with_unknown_sizes(case):
             slots = {
                 k: tf.compat.v1.placeholder(v.dtype, [None] * v.ndim) for k, v in feeds[0].items()
             }
-            fetches = case.evaluate(slots)
+            with version_1_shapes():
+                fetches = case.evaluate(slots)
 
             def run(inputs, fetches=fetches, slots=slots):
                 return session.run(fetches, {slots[k]: v for k, v in inputs.items()})

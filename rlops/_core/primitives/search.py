@@ -16,7 +16,7 @@ def lookup(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 def count_below(table: tf.Tensor, x: tf.Tensor, *, or_equal: bool) -> tf.Tensor:
     """For each of `x` `[B, N]`, how many entries of a sorted `table` (see `lookup`) are less."""
     table, x = tf.stop_gradient(table), tf.stop_gradient(x)
-    remaining = table.shape[-1]
+    remaining = tf.compat.dimension_value(table.shape[-1])
     if device.target() != "XLA" or not remaining:
         side = "right" if or_equal else "left"
         if table.shape.rank == 2:
