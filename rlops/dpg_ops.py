@@ -108,7 +108,7 @@ def dpg(
 
     Returns:
       `loss` `[...]`, and `extra` with `q_max` `[...]` (or as given), `a_max` `[..., D]` and `dqda`
-      `[..., D]`. A slope taken from `tape` has no gradient of its own.
+      `[..., D]`. `tape` does not record how `dqda` was taken; an outer tape does.
 
     >>> a = tf.Variable([[1., 2.]])
     >>> with tf.GradientTape(persistent=True) as tape:

@@ -18,7 +18,8 @@ def assert_compatible_shapes(value_shape: tf.TensorShape, index_shape: tf.Tensor
         ("values", "... A", tf.TensorShape(value_shape)),
         ("indices", "...", tf.TensorShape(index_shape)),
     ):
-        sizes.check_static(argument, pattern, None if given.rank is None else tuple(given))
+        if given.rank is not None:
+            sizes.check_static(argument, pattern, tuple(given.as_list()))
 
 
 @checked(values=Data("... A"), indices=Index("..."))

@@ -9,7 +9,7 @@ import tensorflow as tf
 from rlops._core.arguments import Data
 from rlops._core.checks import checked, current, require
 from rlops._core.types import TensorLike
-from rlops._core.variables import as_variable
+from rlops._core.variables import as_variable, group
 
 __all__ = ["periodically"]
 
@@ -54,7 +54,7 @@ def run_periodically(
 ) -> Any:
     """`periodically`, for a caller whose period is named `argument`."""
     if period is None or (isinstance(period, numbers.Real) and period == 0):
-        return tf.no_op()
+        return group([])
     if isinstance(period, numbers.Real) and period == 1:
         return body()
     period, counter = _read_period(period, argument), _read_counter(counter, scope)

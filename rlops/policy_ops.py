@@ -31,7 +31,7 @@ _PER_ROW = "() | ... | ...? 1"
 _LEGAL = Mask("... A | A")
 _greedy_inputs = checked(action_values="... A", legal_actions_mask=_LEGAL)
 _epsilon_inputs = checked(
-    action_values="... A", epsilon=Real(_PER_ROW, UNIT), legal_actions_mask=_LEGAL
+    action_values="... A", epsilon=Real("..._", UNIT), legal_actions_mask=_LEGAL
 )
 _softmax_inputs = checked(
     logits="... A", temperature=Real(_PER_ROW, POSITIVE), legal_actions_mask=_LEGAL
@@ -63,7 +63,10 @@ def _greedy(values: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
 
 def _epsilon_greedy(values: tf.Tensor, epsilon: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     dither = _uniform_over(tf.ones_like(values, tf.bool) if legal is None else legal, values.dtype)
-    epsilon = _per_row(epsilon, values)
+    ranks = (values.shape.rank, epsilon.shape.rank)
+    if ranks == (3, 2) and epsilon.shape.as_list()[1] == 1 != values.shape.as_list()[1]:
+        epsilon = epsilon[None]  # trfl's [B, 1] beside sequences.
+    epsilon = _per_row(current().check("epsilon", epsilon, _PER_ROW), values)
     return epsilon * dither + (1 - epsilon) * _greedy(values, legal)
 
 
@@ -95,7 +98,8 @@ def epsilon_greedy_probs(
 
     Args:
       action_values: `[..., A]` values. Those of illegal actions are not read.
-      epsilon: in [0, 1]; a scalar, or one for each row as `[...]` or `[..., 1]`.
+      epsilon: in [0, 1]; a scalar, or one for each row as `[...]` or `[..., 1]`. Beside values
+        `[T, B, A]`, it may be `[B, 1]`.
       legal_actions_mask: `[..., A]` or `[A]` actions that may be taken.
       name: name scope.
 
@@ -122,7 +126,8 @@ def epsilon_greedy(
 
     Args:
       action_values: `[..., A]` values. Those of illegal actions are not read.
-      epsilon: in [0, 1]; a scalar, or one for each row as `[...]` or `[..., 1]`.
+      epsilon: in [0, 1]; a scalar, or one for each row as `[...]` or `[..., 1]`. Beside values
+        `[T, B, A]`, it may be `[B, 1]`.
       legal_actions_mask: `[..., A]` or `[A]` actions that may be taken.
       name: name scope.
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from rlops._core.arguments import UNIT, Real
 from rlops._core.checks import checked, current
 from rlops._core.types import TensorLike
-from rlops._core.variables import as_variable, unwrap
+from rlops._core.variables import as_variable, group, unwrap
 from rlops.periodic_ops import run_periodically
 
 __all__ = ["periodic_target_update", "update_target_variables"]
@@ -30,7 +30,7 @@ def _pairs(targets: Iterable[Any], sources: Iterable[Any]) -> list[tuple[tf.Vari
     pairs = list(zip(targets, sources, strict=True))
     for i, (target, source) in enumerate(pairs):
         fault = f"{function}: target_variables[{i}] must have the %s of source_variables[{i}]"
-        if target.shape != source.shape:
+        if not target.shape.is_compatible_with(source.shape):
             raise ValueError(f"{fault % 'shape'}, {source.shape}; got {target.shape}.")
         if target.dtype.base_dtype != source.dtype.base_dtype:
             raise TypeError(f"{fault % 'type'}, {source.dtype.name}; got {target.dtype.name}.")
@@ -65,7 +65,7 @@ def _update(
             target.assign(source if copies else _blend(target, source, weight), use_locking)
             for target, source in pairs
         ]
-        return tf.group(*assignments)
+        return group(assignments)
 
     return update
 

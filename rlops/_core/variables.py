@@ -21,3 +21,12 @@ def as_variable(argument: str, value: Any) -> tf.Variable:
             f"{current().function}: {argument} must be a variable; got {type(value).__name__}."
         )
     return variable
+
+
+def group(updates: list[Any]) -> Any:
+    """`tf.group`, except that a `tf.function`, which cannot return an op, gets a tensor."""
+    done = tf.group(*updates)
+    if not tf.inside_function():
+        return done
+    with tf.control_dependencies([done]):
+        return tf.identity(True)

@@ -88,7 +88,7 @@ def _pull(actions, slope):
 
 def dpg(a_max, weights, dqda_clipping):
     """For the critic `q = Σ w·sin a`."""
-    slope = held(np.clip(weights * np.cos(a_max), -dqda_clipping, dqda_clipping))
+    slope = np.clip(weights * np.cos(a_max), -dqda_clipping, dqda_clipping)
     return _pull(a_max, slope), (np.sum(weights * np.sin(a_max), -1), a_max, slope)
 
 

@@ -130,8 +130,8 @@ CASES = [
         oracles.sequence_a2c_loss,
         call=of_a_normal(rlops.sequence_a2c_loss),
         skip=IN_ITS_OWN_TYPE,
-        **NORMAL,
         **A2C,
+        **NORMAL,
         lambda_=0.8,
     ),
     Case(

@@ -1,0 +1,144 @@
+"""Target updates and periodic ops, in every mode and on every kind of variable."""
+
+import keras
+import numpy as np
+import pytest
+import sonnet as snt
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+import rlops
+from tests.unit.test_discrete_policies import MODES
+
+Invalid = tf.errors.InvalidArgumentError
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("start", "calls"), [(0, [4, 7]), (3, [1, 4, 7])])
+def test_which_calls_fire(mode, start, calls):
+    target, source = tf.Variable(0.0), tf.Variable(0.0)
+    counter = keras.Variable(start, dtype="int32", trainable=False)
+
+    @MODES[mode]
+    def step(period):
+        source.assign_add(1)
+        rlops.periodic_target_update([target], [source], period, counter=counter)
+        return target + 0
+
+    assert sorted({float(step(tf.constant(3))) for _ in range(8)} - {0}) == calls
+
+
+def test_a_body_with_python_control_flow_and_no_result():
+    total, counter = tf.Variable(1), tf.Variable(2)
+
+    def body():
+        if total > 0:
+            total.assign_add(10)
+
+    tf.function(lambda: rlops.periodically(body, 2, counter))()
+    assert total.numpy() == 11
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("period", [None, 0])
+def test_no_period_needs_no_counter(mode, period):
+    target = tf.Variable(0.0)
+    MODES[mode](rlops.periodic_target_update)([target], [tf.Variable(1.0)], period)
+    assert target.numpy() == 0
+
+
+def test_an_infinite_period_never_fires():
+    counter = tf.Variable(10**9)
+    rlops.periodically(lambda: pytest.fail("fired"), np.inf, counter)
+    assert counter.numpy() == 10**9 + 1
+
+
+@pytest.mark.parametrize(
+    ("period", "counter", "error", "message"),
+    [
+        (-1, tf.Variable(0), ValueError, "period must be 0, for never, or at least 1"),
+        (0.5, tf.Variable(0), ValueError, "period must be 0"),
+        (tf.constant(-1), tf.Variable(0), Invalid, "period must be 0"),
+        ([2], tf.Variable(0), ValueError, "period must have shape"),
+        (2, 0, TypeError, "counter must be a variable"),
+        (2, tf.Variable(0.0), TypeError, "counter must hold an integer"),
+        (2, tf.Variable([0]), ValueError, "counter must have shape"),
+    ],
+)
+def test_periodically_refuses(period, counter, error, message):
+    with pytest.raises(error, match=f"periodically: {message}"):
+        rlops.periodically(tf.no_op, period, counter)
+
+
+def _keras():
+    layers = [keras.layers.Dense(2), keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)]
+    return keras.Sequential(layers)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("build", [_keras, lambda: snt.Sequential([snt.Linear(2), _Counted()])])
+def test_whole_networks(build, mode):
+    target, source = build(), build()
+    for network in (target, source, source):
+        network(tf.ones([3, 4]))
+    before, wanted = ([v.numpy() for v in network.variables] for network in (target, source))
+    assert {x.dtype.kind for x in before} > {"f"}
+    MODES[mode](lambda: rlops.update_target_variables(target.variables, source.variables, 0.25))()
+    for variable, old, new in zip(target.variables, before, wanted, strict=True):
+        expected = 0.75 * old + 0.25 * new if old.dtype.kind == "f" else new
+        assert_allclose(variable.numpy(), expected, atol=1e-6)
+
+
+class _Counted(snt.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = tf.Variable(0, trainable=False)
+
+    def __call__(self, x):
+        self.calls.assign_add(1)
+        return x
+
+
+@pytest.mark.parametrize("wrap", [int, float, lambda x: tf.constant(x, tf.float32)])
+def test_the_ends_of_tau_read_one_side_only(wrap):
+    target = tf.Variable([np.nan, 1])
+    rlops.update_target_variables([target], [tf.constant([2, -np.inf])], wrap(1))
+    rlops.update_target_variables([target], [tf.constant([np.nan, 5])], wrap(0))
+    assert_array_equal(target, [2, -np.inf])
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.float64])
+def test_the_blend_is_rounded_once(dtype):
+    target, source = (tf.Variable(tf.cast(x, dtype)) for x in (3, 200))
+    rlops.update_target_variables([target], [source], 0.1)
+    assert_allclose(float(target.numpy()), float(tf.cast(np.float64(22.7), dtype).numpy()), 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("second", "error", "message"),
+    [
+        ([tf.Variable([0.0])], ValueError, r"target_variables\[1\] must have the shape"),
+        ([tf.Variable(0)], TypeError, r"target_variables\[1\] must have the type"),
+        ([tf.constant(0.0)], TypeError, r"target_variables\[1\] must be a variable"),
+        ([], ValueError, "got 1 target_variables for 2"),
+    ],
+)
+def test_a_fault_changes_nothing_and_shows_before_the_update_is_due(second, error, message):
+    first, sources = tf.Variable(0.0), [tf.Variable(1.0)] * 2
+    with pytest.raises(error, match=message):
+        rlops.update_target_variables([first, *second], sources)
+    with pytest.raises(error, match=message):
+        rlops.periodic_target_update([first, *second], sources, 9, counter=tf.Variable(0))
+    assert first.numpy() == 0
+
+
+def test_networks_that_were_never_called_are_pointed_out():
+    with pytest.warns(UserWarning, match="no variables to update") as caught:
+        rlops.update_target_variables(keras.layers.Dense(1).weights, [])
+    assert caught[0].filename == __file__
+
+
+def test_a_bad_tau_gives_nan_under_xla():
+    target = tf.Variable(0.0)
+    MODES["xla"](lambda tau: rlops.update_target_variables([target], [1.0], tau))(tf.constant(5.0))
+    assert np.isnan(target.numpy())
