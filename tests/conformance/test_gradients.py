@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 from tests.conformance.case import leaves
-from tests.conformance.registry import assert_close, assert_same_gradients, for_each_case
+from tests.conformance.comparing import assert_close, assert_same_gradients
+from tests.conformance.registry import for_each_case
 from tests.reference.common import holding
 
 STEP = 1e-6

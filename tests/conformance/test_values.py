@@ -6,8 +6,9 @@ import sonnet as snt
 import tensorflow as tf
 
 from tests.conformance.case import leaves
+from tests.conformance.comparing import assert_close
 from tests.conformance.docstrings import assert_documented_outputs
-from tests.conformance.registry import assert_close, for_each_case
+from tests.conformance.registry import for_each_case
 
 TOLERANCES = {tf.float64: 1e-9, tf.float32: 2e-5, tf.float16: 2e-3, tf.bfloat16: 1.6e-2}
 

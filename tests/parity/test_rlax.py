@@ -13,7 +13,7 @@ import tensorflow as tf
 import rlops
 from tests.backends import BACKENDS
 from tests.conformance.case import leaves
-from tests.conformance.registry import assert_close, assert_same_gradients
+from tests.conformance.comparing import assert_close, assert_same_gradients
 from tests.parity import rlax_entry
 
 ROOT = Path(__file__).parents[2]

@@ -1,0 +1,208 @@
+// Tests the CPU kernels with no TensorFlow: under sanitizers, and on other processors under qemu.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <random>
+#include <thread>
+
+#include "rlops/cc/kernels/element.h"
+#include "tests/native/formulas.h"
+
+namespace rlops {
+namespace {
+
+using Sizes = std::map<char, int>;
+
+std::atomic<int> checks{0}, failures{0};
+
+void Expect(bool holds, const std::string& what) {
+  ++checks;
+  if (!holds && ++failures <= 20) std::printf("FAILED: %s\n", what.c_str());
+}
+
+// Numbers that float32 holds exactly, on a grid coarse enough for ties and for atoms on the
+// support.
+Problem RandomProblem(Op op, Sizes sizes, unsigned seed) {
+  std::mt19937 random(seed);
+  const auto unit = [&] { return (1 + random() % 63) / 64.0; };
+  Problem problem{op, {}, seed % 2 == 1, random() % 2 == 1, random() % 2 == 1};
+  const Spec& spec = SpecOf(op);
+  for (int i = 0; i < spec.input_count(); ++i) {
+    const Argument& argument = spec.inputs[i];
+    const std::string_view name = argument.name;
+    Input& input = problem.inputs[i];
+    input.present = !argument.optional || random() % 2;
+    if (spec.ends_with_pair && name == "next_values") input.present = problem.inputs[i - 1].present;
+    input.dims = ShapeFor(argument.shape, random(), [&](char c) { return sizes[c]; });
+    const bool even = random() % 2;
+    const auto draw = [&](int64_t j) -> double {
+      if (name == "support") {
+        const float step = 6.0f / sizes['K'];
+        return -3 + step * (even ? j : j * (j + 1.0f) / sizes['K']);
+      }
+      if (name == "actions") return random() % sizes['A'];
+      if (name == "legal") return j % sizes['A'] == j / sizes['A'] % sizes['A'] || random() % 2;
+      if (name == "truncated") return random() % 8 == 0;
+      if (name == "pcontinues" || name == "discounts" || name == "a")
+        return random() % 8 ? unit() : 0;
+      if (name == "kappa") return even ? 0 : unit();
+      for (const char* positive : {"trace_decay", "clip_rho", "clip_pg_rho", "huber_delta", "taus",
+                                   "behaviour_policy", "target_policy", "labels", "probs"}) {
+        if (name == positive) return unit();
+      }
+      // A finer grid for logits, since means that tie would be told apart only by rounding.
+      return name == "logits" ? (random() % 4096) / 1024.0 : 8 * unit() - 4;
+    };
+    for (int64_t j = 0; j < input.dims.Elements(); ++j) input.values.push_back(draw(j));
+  }
+  return problem;
+}
+
+std::string Describe(const Problem& problem, const Sizes& sizes, const InstructionSet& set) {
+  std::string text = std::string(SpecOf(problem.op).name) + " " + set.name;
+  for (const auto& [letter, size] : sizes) text += " " + (letter + std::to_string(size));
+  return text + (problem.is_double ? " float64" : " float32");
+}
+
+bool IsClose(const Values& actual, const Values& expected, double tolerance) {
+  double scale = 1;
+  for (const double x : expected) scale = std::max(scale, std::abs(x));
+  return std::equal(actual.begin(), actual.end(), expected.begin(), expected.end(),
+                    [&](double x, double y) { return std::abs(x - y) <= tolerance * scale; });
+}
+
+bool IsSame(const std::optional<Result>& a, const std::optional<Result>& b) {
+  return a && b && a->faults == b->faults && a->outputs[0] == b->outputs[0] &&
+         a->outputs[1] == b->outputs[1];
+}
+
+// Each letter in turn takes sizes round the vector widths, and those where a kernel changes method.
+void TestFormulas(Op op) {
+  unsigned seed = 0;
+  for (const char letter : std::string("TBAKPNM")) {
+    const auto uses = [&](const Argument& a) {
+      return std::string_view(a.shape).find_first_of(
+                 letter == 'B' ? "B*" : std::string(1, letter)) != std::string::npos;
+    };
+    if (std::none_of(SpecOf(op).inputs, std::end(SpecOf(op).inputs), uses)) continue;
+    for (const int size :
+         {0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 51, 64, 65, 129, 257, 258, 4100}) {
+      const bool is_batch = letter == 'T' || letter == 'B';
+      if (!is_batch && (size == 0 || size > 300)) continue;
+      Sizes sizes = {{'T', 5}, {'B', 3}, {'A', 4}, {'K', 6}, {'P', 19}, {'N', 9}, {'M', 7}};
+      sizes[letter] = size;
+      for (int repeat = 0; repeat < (size > 300 ? 2 : 6); ++repeat) {
+        const Problem problem = RandomProblem(op, sizes, seed++);
+        const Formulas expected(problem, sizes);
+        for (const InstructionSet& set : InstructionSets()) {
+          const auto result = problem.Run(set.kernel, 1);
+          const double tolerance = problem.is_double ? 1e-12 : 1e-5;
+          Expect(result && !result->faults &&
+                     IsClose(result->outputs[0], expected.out[0], tolerance) &&
+                     IsClose(result->outputs[1], expected.out[1], tolerance),
+                 Describe(problem, sizes, set));
+        }
+      }
+    }
+  }
+}
+
+void TestFaults(Op op) {
+  const Sizes sizes = {{'T', 2}, {'B', 3}, {'A', 4}, {'K', 6}, {'P', 5}, {'N', 2}, {'M', 2}};
+  const InstructionSet& set = ChosenInstructionSet();
+  for (int i = 0; i < SpecOf(op).input_count(); ++i) {
+    Problem problem = RandomProblem(op, sizes, 0);
+    const std::string name = SpecOf(op).inputs[i].name,
+                      what = Describe(problem, sizes, set) + " bad " + name;
+    Input& input = problem.inputs[i];
+    for (const double bad : {-1.0, 4.0, 4294967296.0}) {
+      if (name != "actions") continue;
+      problem.wide_actions = true;
+      input.values[1] = bad;
+      Expect(problem.Run(set.kernel, 1)->faults == kBadIndex, what);
+    }
+    for (const double bad : {kNaN<double>, kInfinity<double>, -3.0}) {
+      if (name != "support") continue;
+      input.values.back() = bad;
+      Expect(problem.Run(set.kernel, 1)->faults == kBadSupport, what);
+    }
+    input.present = true;
+    input.dims.sizes[input.dims.rank++] = 1;
+    Expect(!problem.Run(set.kernel, 1), what + " rank");
+  }
+}
+
+const Sizes kLarge = {{'T', 300}, {'B', 1100}, {'A', 2}, {'K', 51},
+                      {'P', 51},  {'N', 20},   {'M', 20}};
+
+void TestThreadsChangeNoBit(Op op) {
+  Sizes sizes = kLarge;
+  if (SpecOf(op).outputs[0].shape[0] != 'T')
+    sizes['B'] = op == kGreedyTarget || op == kActionTdLoss || op == kActionTdLossGrad ||
+                         op == kQuantileLossGrad
+                     ? 50000
+                     : 3000;
+  const Problem problem = RandomProblem(op, sizes, 0);
+  const InstructionSet& set = ChosenInstructionSet();
+  const auto alone = problem.Run(set.kernel, 1);
+  for (const int threads : {2, 3, 8}) {
+    Expect(IsSame(alone, problem.Run(set.kernel, threads)),
+           Describe(problem, sizes, set) + " threads");
+  }
+}
+
+void TestCallersShareThePoolAndForkIsSafe() {
+  const Problem problem = RandomProblem(kProject, kLarge, 0);
+  const KernelTable table = ChosenInstructionSet().kernel;
+  const auto alone = problem.Run(table, 1);
+  std::vector<std::thread> callers;
+  for (int i = 0; i < 8; ++i) {
+    callers.emplace_back([&] {
+      for (int j = 0; j < 5; ++j) Expect(IsSame(alone, problem.Run(table, 4)), "callers at once");
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+  // ThreadSanitizer and qemu cannot start threads in a forked child.
+  if (std::getenv("RLOPS_TEST_NO_FORK")) return;
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(!IsSame(alone, problem.Run(table, 4)));
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  Expect(status == 0, "a forked child");
+}
+
+template <typename T>
+void TestExp(T lowest, T highest) {
+  double worst = 0;
+  for (int i = 0; i <= 100000; ++i) {
+    const T x = lowest + (highest - lowest) * (i / 100000.0);
+    worst = std::max<double>(worst, std::abs(Exp(x) / std::exp(static_cast<long double>(x)) - 1));
+  }
+  Expect(worst <= 2 * std::numeric_limits<T>::epsilon(), "Exp is accurate");
+  Expect(Exp(T(0)) == 1 && Exp(-kInfinity<T>) == 0 && Exp(lowest - 1) == 0, "Exp at its low end");
+  Expect(std::isinf(Exp(highest + 1)) && std::isinf(Exp(kInfinity<T>)), "Exp at its high end");
+  Expect(std::isnan(Exp(kNaN<T>)), "Exp of NaN");
+}
+
+}  // namespace
+}  // namespace rlops
+
+int main() {
+  using namespace rlops;
+  TestExp(-87.33f, 88.72f);
+  TestExp(-708.39, 709.78);
+  for (int op = 0; op < kOpCount; ++op) {
+    TestFormulas(Op(op));
+    TestFaults(Op(op));
+    TestThreadsChangeNoBit(Op(op));
+  }
+  TestCallersShareThePoolAndForkIsSafe();
+  for (const InstructionSet& set : InstructionSets()) std::printf("%s ", set.name);
+  std::printf("kernels: %d checks, %d failed\n", checks.load(), failures.load());
+  return failures != 0;
+}

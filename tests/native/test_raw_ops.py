@@ -1,0 +1,137 @@
+"""A raw op that is called with anything at all gives a result or an error, and never crashes."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import rlops
+from rlops._core.backend import native
+from tests.backends import needs_native
+
+pytestmark = needs_native
+
+SIZES = dict(T=3, U=4, B=2, A=5, K=6, P=7, N=8, M=9)  # U is T + 1.
+# "i" marks indices, "b" flags, "s" a support, and "?" an optional input.
+OPS = {
+    "RlopsRecurrence": "TB TB B",
+    "RlopsGae": "TB TB TB TB TB TB?b",
+    "RlopsVtrace": "TB TB TB TB B TB ? ? TB?b TB?",
+    "RlopsRetraceTarget": "TB TB TB TBA TB TBA TBi TB?b",
+    "RlopsBackwardSweep": "UBA TBi TB TB TB?b TB?",
+    "RlopsGreedyTarget": "B B BA BA? BA?b",
+    "RlopsActionTdLoss": "BA B Bi ?",
+    "RlopsActionTdLossGrad": "B B BA B Bi ?",
+    "RlopsProject": "BP BP Ks",
+    "RlopsProjectGrad": "BK BP BP Ks",
+    "RlopsCategoricalTarget": "Ks B B P BAP BA? BA?b",
+    "RlopsActionCrossEntropy": "BAK BK Bi",
+    "RlopsActionCrossEntropyGrad": "B BAK BK Bi",
+    "RlopsQuantileLoss": "BN BN BM -",
+    "RlopsQuantileLossGrad": "B BN BN BM - BN",
+}
+each_op = pytest.mark.parametrize("op", OPS)
+
+
+def inputs_of(op, **sizes):
+    def make(token):
+        shape = [(SIZES | sizes)[c] for c in token if c.isupper()]
+        if "s" in token:
+            return tf.range(float(shape[0]))
+        dtype = tf.int64 if "i" in token else tf.bool if "b" in token else tf.float32
+        return (tf.zeros if "i" in token else tf.ones)(shape, dtype)
+
+    return [make(token) for token in OPS[op].split()]
+
+
+def call(op, inputs):
+    packed = [[x] if "?" in token else x for token, x in zip(OPS[op].split(), inputs, strict=True)]
+    return tf.nest.flatten(native(op)(*packed, **({"reverse": True} if "Recur" in op else {})))
+
+
+def replaced(inputs, i, value):
+    return [*inputs[:i], value, *inputs[i + 1 :]]
+
+
+def test_every_op_is_listed():
+    wrappers = {name for name in vars(rlops._core.loader.CPU.ops) if name.startswith("Rlops")}
+    assert wrappers == OPS.keys()
+
+
+@each_op
+def test_shape_functions_give_the_real_shapes(op):
+    inputs = inputs_of(op)
+    shapes = [y.shape for y in call(op, inputs)]
+    traced = tf.function(lambda *x: call(op, x), autograph=False).get_concrete_function
+    assert [y.shape for y in traced(*inputs).outputs] == shapes
+    vague = traced(*(tf.TensorSpec(None, x.dtype) for x in inputs)).outputs
+    assert all(y.shape.is_compatible_with(s) for y, s in zip(vague, shapes, strict=True))
+
+
+@each_op
+def test_wrong_ranks_and_sizes_are_refused(op):
+    inputs, tokens = inputs_of(op), OPS[op].split()
+    for i, x in enumerate(inputs):
+        shapes = [[*x.shape, 1], [1] * 40]
+        for axis, letter in enumerate(c for c in tokens[i] if c.isupper()):
+            if sum(letter in token for token in tokens) > 1 or letter == "U":
+                shapes += [replaced(list(x.shape), axis, size) for size in (0, 1, 11)]
+        for shape in shapes:
+            with pytest.raises(tf.errors.InvalidArgumentError, match=rf"{op}: \w+ (must|has too)"):
+                call(op, replaced(inputs, i, tf.zeros(shape, x.dtype)))
+
+
+@each_op
+def test_empty_axes(op):
+    for letter in set(OPS[op]) & set("TBAKPNM"):
+        inputs = inputs_of(op, **{letter: 0}, U=1 if letter == "T" else 4)
+        if letter == "A" or (letter == "K" and "s" in OPS[op]):
+            with pytest.raises(tf.errors.InvalidArgumentError, match="must"):
+                call(op, inputs)
+        else:
+            results = call(op, inputs)
+            assert letter not in "TB" or results[-1].shape.num_elements() == 0
+
+
+@each_op
+def test_wild_values(op):
+    inputs = inputs_of(op)
+    for i, token in enumerate(OPS[op].split()):
+        wild = (-(2**63), -1, 5, 2**32, 2**63 - 1) if "i" in token else (np.nan, np.inf, -3e38)
+        for value in wild if "b" not in token else ():
+            given = replaced(
+                inputs, i, tf.fill(inputs[i].shape, tf.constant(value, inputs[i].dtype))
+            )
+            if "i" in token or "s" in token:
+                with pytest.raises(tf.errors.InvalidArgumentError, match=r"(actions|support) must"):
+                    call(op, given)
+            else:
+                assert [y.shape for y in call(op, given)] == [y.shape for y in call(op, inputs)]
+
+
+def test_optional_inputs_come_once_and_in_pairs():
+    q, actions, rewards, pcontinues, truncated, values = inputs_of("RlopsBackwardSweep")
+    sweep = native("RlopsBackwardSweep")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="go together"):
+        sweep(q, actions, rewards, pcontinues, [truncated], [])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one tensor or none"):
+        sweep(q, actions, rewards, pcontinues, [truncated] * 2, [values] * 2)
+
+
+def test_sizes_that_no_kernel_can_count_are_refused_at_once():
+    project, support = native("RlopsProject"), tf.range(1024.0)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"P must be less than 2\^31"):
+        project(tf.zeros([0, 2**31]), tf.zeros([0, 2**31]), support)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="too many elements"):
+        project(tf.zeros([2**55, 0]), tf.zeros([2**55, 0]), support)
+    empty = tf.zeros([2**40, 0])
+    assert native("RlopsGae")(empty, empty, empty, empty, 1.0, [])[0].shape == (2**40, 0)
+
+
+@pytest.mark.slow
+def test_more_than_two_billion_elements():
+    """Needs 18 GB: the last row lies past every 32-bit offset."""
+    rows, count = 2**16 + 2, 2**15
+    ones = tf.ones([rows])
+    actions = tf.fill([rows], count - 1)
+    d_q, _ = native("RlopsActionTdLossGrad")(ones, ones, tf.zeros([rows, count]), ones, actions, [])
+    np.testing.assert_array_equal(d_q[-1, -2:], [0, -2])
