@@ -21,7 +21,8 @@ def git_url(source):
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Source"]):
         run(*git, *arguments, cwd=source)
-    return f"git+{source.as_uri()}"
+    # Older pips take `name @ URL` only if the URL names a host.
+    return f"git+file://localhost{source}"
 
 
 def test_bazel_builds_a_wheel_with_no_download(source, new_environment, tmp_path):

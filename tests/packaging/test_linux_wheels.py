@@ -56,4 +56,5 @@ def test_the_kernels_pass_on_an_old_processor(artefact, platform, emulator, tmp_
     artefact(platform)
     toolchain = native.zig_toolchain(wheels.PLATFORMS[platform][0])
     native.build_kernel_test(toolchain, native.OBJECTS, tmp_path / "kernel_test")
-    print(run(*emulator, tmp_path / "kernel_test", cwd=tmp_path))
+    # qemu-user cannot start threads in the child of a threaded process.
+    print(run(*emulator, tmp_path / "kernel_test", cwd=tmp_path, RLOPS_TEST_NO_FORK=1))
