@@ -146,12 +146,12 @@ def require(holds: tf.Tensor, x: tf.Tensor, argument: str, rule: str) -> tf.Tens
     return x * tf.where(holds, tf.constant(1, x.dtype), tf.constant(np.nan, x.dtype))
 
 
-def checked(**kinds: Kind | str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+def checked(**kinds: Any) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Gives a function the input rules, and a name scope from its `name` argument.
 
-    Each keyword declares an argument, the network's output first. The body receives those as
-    tensors of matching shapes, floats all float32 or all float64; an argument whose default is
-    None may be None. Results go back to a half type if the network's output had one.
+    Each keyword declares an argument, as a `Kind` or a pattern, the network's output first. The
+    body receives those as tensors of matching shapes, floats all float32 or all float64; one whose
+    default is None may be None. Results go back to a half type if the network's output had one.
     """
     declared = [(argument, _as_kind(kind)) for argument, kind in kinds.items()]
 

@@ -1,12 +1,12 @@
 """Types that every family of functions shares."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import tensorflow as tf
 
-TensorLike: TypeAlias = tf.Tensor | tf.Variable | np.ndarray | Sequence[Any] | float
+# A tensor, a variable, a NumPy array, a list or a number. Not a union, because inside a function
+# the checker has already turned each into a tensor.
+TensorLike: TypeAlias = Any
 
 
 class LossOutput(NamedTuple):

@@ -55,7 +55,7 @@ def test_eight_threads_call_one_op():
 
 
 def test_constant_folding_of_a_large_input():
-    """The optimiser runs kernels on a stand-in device that has no settings to ask for."""
+    """The optimiser runs kernels with parts of their context missing."""
     atoms = tf.constant(np.full((200, 51), 3, np.float32))
     folded = tf.function(lambda: 2 * rlops.l2_project(atoms.numpy(), atoms.numpy(), np.arange(4.0)))
     np.testing.assert_array_equal(folded(), [[0, 0, 0, 306]] * 200)

@@ -1,5 +1,4 @@
 // Runs the CPU kernels on TensorFlow's tensors, through its C API.
-#include <atomic>
 #include <utility>
 
 #include "rlops/cc/glue/call.h"
@@ -18,7 +17,6 @@ struct Node {
   bool present[kMaxInputs] = {};
   bool reverse = false;
   std::string caller, argument;
-  std::atomic<int> threads{0};  // 0 until a large input makes it worth asking.
 };
 
 bool Ok(const TF_Status* status) { return TF_GetCode(status) == TF_OK; }
@@ -75,17 +73,13 @@ void Run(Node& node, TF_OpKernelContext* context, TF_Status* status) {
   Call call(node.op, node.caller);
   const auto refuse = [&] { TF_SetStatus(status, TF_INVALID_ARGUMENT, call.error().c_str()); };
   Tensor inputs[kMaxInputs], outputs[kMaxOutputs];
-  bool large = false;
-  constexpr int64_t kLarge = 2048;
   for (int i = 0, position = 0; i < kMaxInputs; ++i) {
     if (!node.present[i]) continue;
     TF_Tensor* tensor = nullptr;
     TF_GetInput(context, position++, &tensor, status);
     inputs[i].reset(tensor);
     if (!Ok(status)) return;
-    const Dims dims = DimsOf(tensor);
-    if (!call.SetInput(i, TF_TensorData(tensor), dims)) return refuse();
-    large |= dims.Elements() >= kLarge;
+    if (!call.SetInput(i, TF_TensorData(tensor), DimsOf(tensor))) return refuse();
     call.operands.wide_actions |= TF_TensorType(tensor) == TF_INT64;
   }
   if (!call.Finish()) return refuse();
@@ -99,8 +93,7 @@ void Run(Node& node, TF_OpKernelContext* context, TF_Status* status) {
     call.operands.outputs[i] = TF_TensorData(outputs[i].get());
   }
 
-  if (large && node.threads == 0) node.threads = ThreadLimit(context);
-  call.operands.threads = large ? node.threads.load() : 1;
+  call.operands.threads = ThreadLimit(context);
   call.operands.reverse = node.reverse;
   const bool is_double = TF_ExpectedOutputDataType(context, 0) == TF_DOUBLE;
   if (const Faults faults = ChosenInstructionSet().kernel(node.op, is_double)(call.operands)) {

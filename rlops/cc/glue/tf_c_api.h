@@ -23,15 +23,6 @@ struct TF_ShapeHandle;
 struct TF_ShapeInferenceContext;
 struct TF_Status;
 struct TF_Tensor;
-struct TF_Buffer {
-  const void* data;
-  size_t length;
-  void (*data_deallocator)(void* data, size_t length);
-};
-struct TF_StringView {
-  const char* data;
-  size_t len;
-};
 using TF_Bool = unsigned char;
 enum TF_Code : unsigned { TF_OK = 0, TF_INVALID_ARGUMENT = 3, TF_RESOURCE_EXHAUSTED = 8 };
 enum TF_DataType : unsigned { TF_FLOAT = 1, TF_DOUBLE = 2, TF_INT32 = 3, TF_INT64 = 9 };
@@ -43,8 +34,6 @@ TF_Status* TF_NewStatus();
 void TF_DeleteStatus(TF_Status*);
 void TF_SetStatus(TF_Status*, TF_Code, const char*);
 TF_Code TF_GetCode(const TF_Status*);
-TF_Buffer* TF_NewBuffer();
-void TF_DeleteBuffer(TF_Buffer*);
 
 void TF_DeleteTensor(TF_Tensor*);
 TF_DataType TF_TensorType(const TF_Tensor*);
@@ -98,8 +87,6 @@ void TF_GetInput(TF_OpKernelContext*, int, TF_Tensor**, TF_Status*);
 TF_DataType TF_ExpectedOutputDataType(TF_OpKernelContext*, int);
 TF_Tensor* TF_AllocateOutput(TF_OpKernelContext*, int, TF_DataType, const int64_t*, int, size_t,
                              TF_Status*);
-TF_StringView TF_GetDeviceName(TF_OpKernelContext*);
-void TF_GetSerializedConfigProto(TF_OpKernelContext*, TF_Buffer*, TF_Status*);
 void TF_OpKernelContext_Failure(TF_OpKernelContext*, TF_Status*);
 
 }  // extern "C"

@@ -6,7 +6,7 @@
 
 namespace rlops {
 
-// The intra-op setting, else TF_NUM_INTRAOP_THREADS, else the processors that this process may use.
+// The size of the intra-op pool, however it was set; 1 if this TensorFlow does not tell.
 int ThreadLimit(TF_OpKernelContext* context);
 
 }  // namespace rlops
