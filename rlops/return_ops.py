@@ -40,7 +40,7 @@ class SweepOutput(NamedTuple):
 _STEPS = {"rewards": "T B", "pcontinues": "T B", "truncated": Mask("T B")}
 
 
-@checked(**_STEPS, next_values="() | B | T B")
+@checked(next_values="..._", **_STEPS)
 def discounted_returns(
     rewards: TensorLike,
     pcontinues: TensorLike,
@@ -72,8 +72,8 @@ def discounted_returns(
     >>> discounted_returns([[1.], [1.]], [[.5], [.5]], [6.]).numpy().ravel()
     array([3., 4.], dtype=float32)
     """
-    if truncated is not None:
-        next_values = current().check("next_values", next_values, "T B")
+    shapes = "() | B | T B" if truncated is None else "T B"
+    next_values = current().check("next_values", next_values, shapes)
     returns = lambda_return(rewards, pcontinues, next_values, tf.ones([], rewards.dtype), truncated)
     return hold(returns, stop_target_gradients)
 

@@ -1,8 +1,8 @@
 """A comparison with rlax, written once and read in two environments.
 
 rlax cannot be installed beside TensorFlow Probability, so it runs in another interpreter. Both
-import the files in `rlax_entries/`, which must therefore take `rlops`, `tf`, `rlax`, `jax` and `jnp`
-from here, and touch them only inside functions.
+import the files in `rlax_entries/`, which must therefore take `rlops`, `tf`, `rlax`, `jax` and
+`jnp` from here, and touch them only inside functions.
 """
 
 import importlib

@@ -46,7 +46,9 @@ def main():
     for line in sys.stdin:
         request = json.loads(line)
         try:
-            reply = evaluate(entries[request["id"]], request["seeds"]) if request else public_names()
+            reply = (
+                evaluate(entries[request["id"]], request["seeds"]) if request else public_names()
+            )
         except Exception:
             reply = {"error": traceback.format_exc()}
         print(json.dumps(reply), file=replies, flush=True)

@@ -124,7 +124,7 @@ def quantile_expected_sarsa(
     loss, targets = np.zeros(len(r_t)), np.zeros(dist_q_t.shape)
     for b, a in np.ndindex(probs_a_t.shape):
         p = probs_a_t[b, a] if pcont_t[b] != 0 else 1 / probs_a_t.shape[1]
-        targets[b, :, a] = r_t[b] + (0 if p == 0 else times(pcont_t[b], dist_q_t[b, :, a]))
+        targets[b, :, a] = r_t[b] + times(pcont_t[b], 0 if p == 0 else dist_q_t[b, :, a])
         one = quantile_regression_loss(
             quantiles[b : b + 1], tau_q_tm1, targets[b : b + 1, :, a], huber_param
         )

@@ -75,8 +75,8 @@ def update_moments(mean, variance, count, x, mask, decay):
 
 
 def standardize(x, mean, variance, count, clip):
-    assert count != 0
-    return np.clip((x - held(mean)) / np.sqrt(held(variance) + 1e-8), -clip, clip)
+    scores = (x - held(mean)) / np.sqrt(held(variance) + 1e-8) if count > 0 else x
+    return np.clip(scores, -clip, clip)
 
 
 def normalize(unnormalized, indices, shift, scale):

@@ -60,7 +60,7 @@ CASES = [
     ),
     case(
         "extract_subsequences",
-        trajectories=real("T B E"),
+        trajectories=real("T B E", broadcasts=True),
         start_indices=index("B N", of="S"),
         subsequence_len=2,
         sizes={"T": 7, "L": 2},

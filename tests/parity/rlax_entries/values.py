@@ -115,4 +115,13 @@ ENTRIES = [
         selector=real("B M A"),
         dist_q_t=real("B M A"),
     ),
+    Entry(
+        "quantile_expected_sarsa",
+        lambda *x: rlops.quantile_expected_sarsa(*x, 1.0).loss,
+        lambda *x: rows(rlax.quantile_expected_sarsa, huber_param=1.0)(*x),
+        constants=("taus",),
+        **QUANTILE,
+        dist_q_t=real("B M A"),
+        probs_a_t=probs("B A"),
+    ),
 ]
