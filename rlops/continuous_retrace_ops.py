@@ -154,7 +154,8 @@ def retrace_from_importance_weights(
         x if x is None else to_columns(x, like) for x in (values, lambda_, truncated, next_values)
     )
     following = successor_values(values, tf.reshape(bootstrap_value, [-1]), truncated, next_values)
-    columns = _returns(*(to_columns(x, like) for x in steps), following, lambda_, truncated)
+    log_rhos, discounts, rewards, q_values = (to_columns(x, like) for x in steps)
+    columns = _returns(log_rhos, discounts, rewards, q_values, following, lambda_, truncated)
     return QTraceReturns(*(from_columns(x, like) for x in columns))
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from rlops._core import actor_critic, categorical
+from rlops._core import actor_critic
 from rlops._core.arguments import Index, Mask
 from rlops._core.checks import checked, current
-from rlops._core.logits import restrict
+from rlops._core.logits import restrict, take_legal
 from rlops._core.math import entropy, select, size
 from rlops._core.nests import components
 from rlops._core.types import LossOutput, TensorLike
@@ -56,7 +56,8 @@ class _Policy:
         for (logits, legal, axis), (_, action) in zip(self._heads, pairs, strict=True):
             kind = Index(self._rows, of=axis, unless="mask")
             taken = current().check(action.label, action.value, kind)
-            terms.append(categorical.log_prob(logits, taken, legal, self._mask, action.label))
+            log_probs = tf.nn.log_softmax(logits)
+            terms.append(take_legal(log_probs, taken, legal, action.label, self._mask))
         return tf.add_n(terms)
 
     def entropy_and_loss(self, normalise: bool) -> tuple[tf.Tensor, tf.Tensor]:

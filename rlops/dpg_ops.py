@@ -120,7 +120,7 @@ def dpg(
     given = current().given
     slope = _slope(unwrap(given["q_max"]), unwrap(given["a_max"]), tape)
     with tf.control_dependencies([q_max]):  # Keeps the check of its shape in a pruned graph.
-        slope = tf.identity(tf.cast(slope, a_max.dtype))
+        slope = tf.identity(tf.cast(slope, current().real))
     dqda = _clipped(slope, dqda_clipping, clip_norm)
     return LossOutput(_surrogate(a_max, dqda), DPGExtra(q_max, a_max, dqda))
 

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from rlops._core import categorical, random
-from rlops._core.arguments import Index, Mask
+from rlops._core import random
+from rlops._core.arguments import Index, Kind, Mask
 from rlops._core.checks import checked, current
-from rlops._core.logits import restrict
+from rlops._core.logits import restrict, take_legal
 from rlops._core.math import entropy
 from rlops._core.scalars import check_count
 from rlops._core.types import TensorLike
 
 __all__ = ["multi_discrete_entropy", "multi_discrete_log_prob", "multi_discrete_sample"]
 
-_POLICY = {"logits": "... L", "legal_actions_mask": Mask("... L")}
+_POLICY: dict[str, Kind | str] = {"logits": "... L", "legal_actions_mask": Mask("... L")}
 
 
 def _choices(
@@ -61,9 +61,11 @@ def multi_discrete_log_prob(
     """
     choices = _choices(logits, sizes, legal_actions_mask)
     actions = current().check("actions", actions, Index(f"... {len(choices)}", of="_"))
-    return tf.add_n(
-        [categorical.log_prob(x, actions[..., d], legal) for d, (x, legal) in enumerate(choices)]
-    )
+    terms = [
+        take_legal(tf.nn.log_softmax(x), actions[..., d], legal, "actions")
+        for d, (x, legal) in enumerate(choices)
+    ]
+    return tf.add_n(terms)
 
 
 @checked(**_POLICY)
@@ -121,7 +123,7 @@ def multi_discrete_sample(
     """
     choices = _choices(logits, sizes, legal_actions_mask)
     draws = [
-        categorical.sample(tf.nn.softmax(x), own, "logits")
+        random.categorical(tf.nn.softmax(x), own, "logits")
         for (x, _), own in zip(choices, random.split(seed, len(choices)), strict=True)
     ]
     return tf.stack(draws, -1)

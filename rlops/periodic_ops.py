@@ -17,8 +17,8 @@ _PERIOD_RULE = "must be 0, for never, or at least 1"
 _NEVER_REACHED = 2**62
 
 
-def _read_period(period: TensorLike, argument: str) -> tf.Tensor:
-    period = current().check(argument, period, Data("()"))
+def _read_period(given: TensorLike, argument: str) -> tf.Tensor:
+    period = current().check(argument, given, Data("()"))
     if period.dtype.is_floating:
         wide = tf.cast(period, tf.float64)
         holds = tf.equal(wide, 0) | (wide >= 1)
@@ -57,18 +57,18 @@ def run_periodically(
         return group([])
     if isinstance(period, numbers.Real) and period == 1:
         return body()
-    period, counter = _read_period(period, argument), _read_counter(counter, scope)
+    calls, count = _read_period(period, argument), _read_counter(counter, scope)
 
     def fire() -> tf.Tensor:
         results = tf.nest.flatten(body())
         ops = [x for x in results if isinstance(x, tf.Operation) or tf.is_tensor(x)]
         with tf.control_dependencies(ops):
-            return tf.identity(counter.assign(1))
+            return tf.identity(count.assign(1))
 
     def wait() -> tf.Tensor:
-        return tf.identity(counter.assign_add(tf.cast(period > 0, counter.dtype.base_dtype)))
+        return tf.identity(count.assign_add(tf.cast(calls > 0, count.dtype.base_dtype)))
 
-    return tf.cond((period > 0) & (tf.cast(counter, tf.int64) >= period), fire, wait)
+    return tf.cond((calls > 0) & (tf.cast(count, tf.int64) >= calls), fire, wait)
 
 
 @checked()

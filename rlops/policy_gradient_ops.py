@@ -43,7 +43,7 @@ def _read(
 ) -> tuple[list[Any], list[tf.Tensor]]:
     """Each component's distribution, and the log-probabilities of its actions."""
     pairs = components(policies=policies, actions=actions)
-    heads = [read(*pair, i, rows, mask) for i, pair in enumerate(pairs)]
+    heads = [read(policy, action, i, rows, mask) for i, (policy, action) in enumerate(pairs)]
     return [p for p, _ in heads], [
         current().check("policies", p.log_prob(a), "..._") for p, a in heads
     ]

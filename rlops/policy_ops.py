@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from rlops._core import categorical, probability
+from rlops._core import probability
 from rlops._core.arguments import POSITIVE, UNIT, Mask, Real
 from rlops._core.checks import checked, current
 from rlops._core.logits import restrict, tempered
 from rlops._core.math import select
-from rlops._core.random import Seed
+from rlops._core.random import Seed, categorical
 from rlops._core.types import TensorLike
 
 __all__ = [
@@ -268,4 +268,4 @@ def categorical_sample(
     >>> categorical_sample([[0., 1.], [1., 0.]], seed=7).numpy()
     array([1, 0], dtype=int32)
     """
-    return categorical.sample(probs, seed, "probs")
+    return categorical(probs, seed, "probs")

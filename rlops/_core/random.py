@@ -5,7 +5,8 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from rlops._core.arguments import Index
-from rlops._core.checks import current
+from rlops._core.checks import current, require
+from rlops._core.math import select, size
 from rlops._core.types import TensorLike
 
 Seed: TypeAlias = int | TensorLike | None
@@ -36,3 +37,19 @@ def stateless_seed(seed: Seed) -> tf.Tensor:
 def split(seed: Seed, count: int) -> list[tf.Tensor]:
     """`count` independent stateless seeds, for an op that draws more than once."""
     return tf.unstack(tf.random.split(stateless_seed(seed), count), count)
+
+
+def categorical(probs: tf.Tensor, seed: Seed, argument: str) -> tf.Tensor:
+    """One int32 index for each row of `[..., A]` weights, never one of weight 0."""
+    totals = tf.cumsum(probs, -1)
+    total, count = totals[..., -1:], size(probs, -1)
+    draw = tf.random.stateless_uniform(tf.shape(total), stateless_seed(seed), dtype=probs.dtype)
+    # The last possible action whose interval starts at or before the draw. Whatever the rounding
+    # of the sums, that is a possible action.
+    before = tf.concat([tf.zeros_like(total), totals[..., :-1]], -1)
+    possible = probs > 0
+    reached = tf.reduce_max(select(possible & (before <= draw * total), tf.range(count), -1), -1)
+    first = tf.reduce_min(tf.where(possible, tf.range(count), count), -1)
+    valid = tf.reduce_all((probs >= 0) & (total > 0) & tf.math.is_finite(total), -1)
+    rule = "must give finite probabilities, none negative and not all 0"
+    return require(valid, tf.maximum(reached, first), argument, rule)

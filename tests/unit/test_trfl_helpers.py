@@ -8,9 +8,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import tensorflow as tf
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import rlops
+from tests.reference import returns
 from tests.unit.test_discrete_policies import MODES
 
 
@@ -123,3 +124,16 @@ def test_pixel_control_crops_from_either_end():
     assert_array_equal(extra.pseudo_rewards, [[[[2], [5]]]])
     with pytest.raises(ValueError, match="Y taken from observations"):
         rlops.pixel_control_loss(frames, [[0]], values, 1, 0, 1)
+
+
+def test_continuous_retrace_treats_each_head_alone(backend):
+    rng = np.random.default_rng(0)
+    log_rhos, discounts = rng.normal(size=(4, 3, 1)), rng.uniform(size=(4, 3, 1))
+    rewards, q_values, values, next_values = rng.normal(size=(4, 4, 3, 2))
+    inputs = (log_rhos, discounts, rewards, q_values, values, rng.normal(size=(3, 2)))
+    options = dict(lambda_=rng.uniform(size=3), truncated=np.eye(4, 3, dtype=bool))
+    results = rlops.retrace_from_importance_weights(*inputs, **options, next_values=next_values)
+    for head in (0, -1):
+        *alone, following = (x[..., head] for x in (*inputs, next_values))
+        expected = returns.retrace_from_importance_weights(*alone, **options, next_values=following)
+        assert_allclose(np.stack(results)[..., head], expected)
