@@ -21,6 +21,9 @@ from rlops.agents.regulator import EPISODE_STEPS, STATE_BOUND
 
 ENVS = {"clipped": "rlops/RegulatorClipped-v0", "terminating": "rlops/Regulator-v0"}
 STEPS = 32_000
+# The buffer is small enough to drop the warm-up, whose actions of up to ±10 would take up much of
+# the critic's capacity far from where the policy goes.
+OPTIONS = ("--steps", str(STEPS), "--set", "replay_capacity=10000")
 TOLERANCE = 0.05
 
 
@@ -91,7 +94,7 @@ def main() -> int:
     for name, env in ENVS.items():
         for seed in args.seeds:
             out = args.out / f"ddpg-{name}-{seed}"
-            result = train("ddpg", env, seed, out, "--steps", str(STEPS))
+            result = train("ddpg", env, seed, out, *OPTIONS)
             last = load_run(out)
             picture(last, out / "learned_against_exact.png")
             worst = 0.0
