@@ -4,9 +4,12 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+# As if this Python's environment were active, for the tools that start others by name.
+ACTIVE_PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 # What would let the test run, or the checkout, leak into a program. Bytecode is allowed because
 # TensorFlow imports several times faster with it.
@@ -57,4 +60,4 @@ def path_without_gnu(directory):
     for name in ("readlink", "realpath", "sed", "stat", "nproc"):
         (directory / name).write_text(f"#!/bin/sh\necho {name} is not portable >&2\nexit 97\n")
         (directory / name).chmod(0o755)
-    return f"{directory}{os.pathsep}{os.environ['PATH']}"
+    return f"{directory}{os.pathsep}{ACTIVE_PATH}"

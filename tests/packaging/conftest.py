@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.packaging.commands import copy_source
+from tests.packaging.commands import ROOT, copy_source, run
 from tests.packaging.environment import Environment
 from tools import native, wheels
 
@@ -40,5 +40,24 @@ def library_of(artefact, tmp_path):
     def extract(platform):
         with zipfile.ZipFile(artefact(platform)) as wheel:
             return tmp_path / wheel.extract(f"rlops/_core/{native.LIBRARY}", tmp_path)
+
+    return extract
+
+
+@pytest.fixture
+def framework_of(tmp_path):
+    """Takes libtensorflow_framework out of TensorFlow's wheel for another platform."""
+
+    def extract(platform, version, ending):
+        cache = ROOT / "out" / "downloads" / f"{platform}-{version}"
+        if not list(cache.glob("*.whl")):
+            tags = wheels.PLATFORMS[platform][1].split(".")
+            tags += ["manylinux_2_27_aarch64"] * (platform == "linux-aarch64")
+            options = [f"--platform={tag}" for tag in tags]
+            options += ["--python-version=3.11", "--no-deps", "--dest", cache]
+            pip = (sys.executable, "-m", "pip", "download")
+            run(*pip, *options, f"tensorflow=={version}.*", cwd=tmp_path)
+        with zipfile.ZipFile(next(cache.glob("*.whl"))) as wheel:
+            return wheel.extract(f"tensorflow/libtensorflow_framework.{ending}", tmp_path)
 
     return extract

@@ -2,12 +2,11 @@
 
 import json
 import os
-import sys
 import zipfile
 
 import pytest
 
-from tests.packaging.commands import ROOT, path_without_gnu, program, run
+from tests.packaging.commands import ACTIVE_PATH, ROOT, path_without_gnu, program, run
 from tests.packaging.environment import MIDDLE, NEWEST, OLDEST
 
 pytestmark = pytest.mark.slow
@@ -109,5 +108,4 @@ def test_the_workflows_pass_actionlint():
     workflows = list((ROOT / ".github" / "workflows").glob("*.yml"))
     assert workflows
     # With shellcheck on the path, it checks the scripts in them too.
-    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
-    run(*program("actionlint"), *workflows, cwd=ROOT, PATH=path)
+    run(*program("actionlint"), *workflows, cwd=ROOT, PATH=ACTIVE_PATH)

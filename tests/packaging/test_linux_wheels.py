@@ -1,11 +1,13 @@
 """What the manylinux wheels ask of a system, and their kernels on emulated processors."""
 
 import sys
+import zipfile
 
 import lief
 import pytest
 
-from tests.packaging.commands import run
+from tests.packaging.commands import ACTIVE_PATH, run
+from tests.packaging.environment import NEWEST, OLDEST
 from tools import native, wheels
 
 pytestmark = pytest.mark.slow
@@ -14,14 +16,26 @@ PLATFORMS = ["linux-x86_64", pytest.param("linux-aarch64", marks=pytest.mark.rel
 TENSORFLOW = "libtensorflow_framework.so.2"
 
 
+def unversioned_imports(library):
+    """What the library needs from TensorFlow, since glibc's symbols all have versions."""
+    return {
+        symbol.name
+        for symbol in library.dynamic_symbols
+        if symbol.shndx == 0
+        and symbol.binding == lief.ELF.Symbol.BINDING.GLOBAL
+        and not symbol.symbol_version.has_auxiliary_version
+    }
+
+
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_auditwheel_finds_nothing_to_repair(artefact, platform, tmp_path):
-    tag = f"manylinux_2_17_{platform.partition('-')[2]}"
-    options = ["--exclude", TENSORFLOW, "--plat", tag, "--only-plat", "--wheel-dir", tmp_path]
-    run(sys.executable, "-m", "auditwheel", "repair", *options, artefact(platform), cwd=tmp_path)
+    """It names its output after the oldest glibc that will do, and copies in what is foreign."""
+    repair = (sys.executable, "-m", "auditwheel", "repair", "--exclude", TENSORFLOW, "-w", ".")
+    run(*repair, artefact(platform), cwd=tmp_path, PATH=ACTIVE_PATH)
     (audited,) = tmp_path.glob("*.whl")
     assert audited.name == artefact(platform).name
-    assert "rlops.libs/lib" not in run(sys.executable, "-m", "zipfile", "-l", audited, cwd=tmp_path)
+    libraries = [name for name in zipfile.ZipFile(audited).namelist() if ".so" in name]
+    assert libraries == ["rlops/_core/librlops_cpu.so"]
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
@@ -29,17 +43,21 @@ def test_only_the_c_api_and_glibc_are_needed(library_of, platform):
     library = lief.ELF.parse(library_of(platform))
     assert TENSORFLOW in library.libraries
     assert not [name for name in library.libraries if "c++" in name]
-    unversioned = [
-        symbol.name
-        for symbol in library.imported_symbols
-        if symbol.binding != lief.ELF.Symbol.BINDING.WEAK
-        and not symbol.symbol_version.has_auxiliary_version
-    ]
+    unversioned = unversioned_imports(library)
     assert "TF_NewKernelBuilder" in unversioned
     assert [name for name in unversioned if not name.startswith("TF_")] == []
     exported = [symbol.name for symbol in library.exported_symbols]
     assert "rlops_instruction_set" in exported
     assert [name for name in exported if not name.startswith("rlops_")] == []
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("tensorflow", [OLDEST, NEWEST])
+def test_tensorflow_for_aarch64_has_every_symbol(library_of, framework_of, tensorflow):
+    needed = unversioned_imports(lief.parse(library_of("linux-aarch64")))
+    framework = lief.parse(framework_of("linux-aarch64", tensorflow, "so.2"))
+    assert framework.get(lief.ELF.DynamicEntry.TAG.SONAME).name == TENSORFLOW
+    assert needed - {symbol.name for symbol in framework.exported_symbols} == set()
 
 
 @pytest.mark.release

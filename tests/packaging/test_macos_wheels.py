@@ -4,36 +4,16 @@ import hashlib
 import importlib.util
 import re
 import struct
-import sys
-import zipfile
 from pathlib import Path
 
 import lief
 import pytest
 
-from tests.packaging.commands import ROOT, run
 from tests.packaging.environment import NEWEST, OLDEST
-from tools import wheels
 
 pytestmark = [pytest.mark.slow, pytest.mark.release]
 
 CPU = lief.MachO.Header.CPU_TYPE
-FRAMEWORK = "tensorflow/libtensorflow_framework.2.dylib"
-
-
-def parse(path):
-    return lief.MachO.parse(str(path)).take(0)
-
-
-def tensorflow_framework(version, platform, directory):
-    """Takes the library out of the TensorFlow wheel that pip would choose on that Mac."""
-    cache = ROOT / "out" / "downloads" / f"{platform}-{version}"
-    if not list(cache.glob("*.whl")):
-        mac = ["--platform", wheels.PLATFORMS[platform][1], "--only-binary=:all:"]
-        options = [*mac, "--python-version", "3.11", "--no-deps", "--dest", cache]
-        run(sys.executable, "-m", "pip", "download", *options, f"tensorflow=={version}.*", cwd=ROOT)
-    with zipfile.ZipFile(next(cache.glob("*.whl"))) as wheel:
-        return wheel.extract(FRAMEWORK, directory)
 
 
 def system_symbols():
@@ -62,7 +42,7 @@ def signed_pages_match(data, start):
     [("macos-arm64", CPU.ARM64, [12, 0, 0]), ("macos-x86_64", CPU.X86_64, [10, 15, 0])],
 )
 def test_the_library_is_what_the_wheel_name_says(artefact, library_of, platform, cpu, oldest):
-    library = parse(library_of(platform))
+    library = lief.parse(library_of(platform))
     assert library.header.cpu_type == cpu
     assert library.header.file_type == lief.MachO.Header.FILE_TYPE.DYLIB
     assert library.build_version.platform == lief.MachO.BuildVersion.PLATFORMS.MACOS
@@ -76,7 +56,7 @@ def test_the_library_is_what_the_wheel_name_says(artefact, library_of, platform,
 def test_the_arm64_library_is_signed(library_of):
     """Apple silicon loads no code whose signature is missing or stale."""
     path = library_of("macos-arm64")
-    data, start = path.read_bytes(), parse(path).code_signature.data_offset
+    data, start = path.read_bytes(), lief.parse(path).code_signature.data_offset
     assert signed_pages_match(data, start)
     assert not signed_pages_match(data[:5000] + bytes([data[5000] ^ 1]) + data[5001:], start)
 
@@ -84,7 +64,7 @@ def test_the_arm64_library_is_signed(library_of):
 def test_the_intel_library_has_no_stale_signature(library_of):
     """Intel Macs load unsigned code, and the linker signs none for them."""
     path = library_of("macos-x86_64")
-    signature = parse(path).code_signature
+    signature = lief.parse(path).code_signature
     assert signature is None or signed_pages_match(path.read_bytes(), signature.data_offset)
 
 
@@ -92,9 +72,9 @@ def test_the_intel_library_has_no_stale_signature(library_of):
     ("platform", "tensorflow"),
     [("macos-arm64", OLDEST), ("macos-arm64", NEWEST), ("macos-x86_64", OLDEST)],
 )
-def test_tensorflow_or_the_system_has_every_symbol(library_of, platform, tensorflow, tmp_path):
-    library = parse(library_of(platform))
-    framework = parse(tensorflow_framework(tensorflow, platform, tmp_path))
+def test_tensorflow_or_the_system_has_every_symbol(library_of, framework_of, platform, tensorflow):
+    library = lief.parse(library_of(platform))
+    framework = lief.parse(framework_of(platform, tensorflow, "2.dylib"))
     assert framework.header.cpu_type == library.header.cpu_type
     needed = {symbol.name for symbol in library.imported_symbols}
     assert {"_TF_NewKernelBuilder", "_malloc"} <= needed

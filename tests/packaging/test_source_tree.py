@@ -75,7 +75,7 @@ def test_scripts_use_no_gnu_options():
 def test_configure_finds_tensorflow_asks_nothing_and_repeats(source, tmp_path):
     import tensorflow as tf
 
-    active = f"{Path(sys.executable).parent}:{path_without_gnu(tmp_path / 'bin')}"
+    active = path_without_gnu(tmp_path / "bin")
     written = []
     for directory in (source, tmp_path):
         report = run(source / "configure.sh", cwd=directory, PATH=active, PYTHON="", BAZEL="false")
