@@ -27,7 +27,8 @@ def extract_subsequences(
     $$y_{l,b,n} = x_{\text{start}_{b,n} + l,\; b}$$
 
     A window that would run off the end is an error. Where TensorFlow cannot raise one (under XLA,
-    on a GPU), such a window is NaN if the type has it, and the least value of a signed integer.
+    on a GPU), such a window is NaN, or the least value of a signed integer type. Unsigned and bool
+    types have no value to report it with, and there the nearest step is repeated.
 
     Args:
       trajectories: `[T, B, ...]` values of any type.

@@ -79,7 +79,8 @@ def test_matches_rlax(entry, ask_rlax):
 def guide():
     """For each name in the first column of the guide's tables for rlax, the rest of its row."""
     section = (ROOT / "docs/migrating.md").read_text("utf-8").split("\n## From rlax\n")[1]
-    rows = re.findall(r"^\| (`.*?) \| (.*) \|$", section, re.MULTILINE)
+    tables = section[section.index("\n### ") :]
+    rows = re.findall(r"^\| (`.*?) \| (.*) \|$", tables, re.MULTILINE)
     return [(name, rest) for first, rest in rows for name in re.findall(r"`(\w+)`", first)]
 
 
@@ -95,7 +96,7 @@ def test_guide_names_only_what_exists():
 
 
 def test_every_mapped_function_is_compared():
-    """A row whose counterpart starts with a name of rlops claims parity. Types are not called."""
-    mapped = {name for name, rest in guide() if rest.startswith("`rlops.")}
+    """A row that names anything of rlops claims parity. Types are not called."""
+    mapped = {name for name, rest in guide() if "rlops." in rest}
     functions = {name for name in mapped if not re.fullmatch("([A-Z][a-z]+)+", name)}
     assert functions - {name for entry in ENTRIES.values() for name in entry.names} == set()

@@ -81,7 +81,34 @@ def policy(name, *options):
     return Entry(name, ours, theirs, tolerance=1e-6, values=real("B A"), actions=index("B"))
 
 
+def our_updates(sources):
+    periodic, conditional, counter = (
+        tf.Variable(sources[0]),
+        tf.Variable(sources[0]),
+        tf.Variable(3),
+    )
+    for step, source in enumerate(sources[1:]):
+        rlops.periodic_target_update([periodic], [source], 3, counter=counter)
+        rlops.update_target_variables([conditional], [source], step % 2)
+        yield periodic.read_value(), conditional.read_value()
+
+
+def their_updates(sources):
+    periodic = conditional = sources[0]
+    for step, source in enumerate(sources[1:]):
+        periodic = rlax.periodic_update(source, periodic, step, 3)
+        conditional = rlax.conditional_update(source, conditional, step % 2 == 1)
+        yield periodic, conditional
+
+
 ENTRIES = [
+    Entry(
+        "periodic_update conditional_update",
+        lambda x: list(our_updates(x)),
+        lambda x: list(their_updates(x)),
+        constants=("sources",),
+        sources=real("H D"),
+    ),
     gaussian("add_gaussian_noise", lambda out: out, action=real("D"), stddev=uniform("")),
     gaussian(
         "add_ornstein_uhlenbeck_noise",
