@@ -8,19 +8,30 @@
 namespace rlops {
 namespace {
 
+// The mean of each action's distribution. In three passes, since one action's maximum, exponentials
+// and sums make a chain too long for the processor to overlap with the next action's.
 template <typename V, typename T = Scalar<V>>
-RLOPS_INLINE T MeanOfSoftmax(const T* logits, const T* atoms, int64_t count) {
-  V sum{};
-  const auto normaliser = Exponentiate<V>(logits, count, [&](int64_t j, V weights, auto fresh) {
-    sum += fresh(weights * Load<V>(atoms + j));
-  });
-  return Reduce(sum, kPlus) / normaliser.total;
+void Means(const T* logits, const T* atoms, int64_t actions, int64_t count, T* lanes, T* means) {
+  for (int64_t a = 0; a < actions; ++a) means[a] = Largest<V>(logits + a * count, count);
+  for (int64_t a = 0; a < actions; ++a) {
+    V total{}, sum{};
+    ForRow<V>(count, [&](int64_t j, auto fresh) {
+      const V weights = fresh(Exp(Load<V>(logits + a * count + j) - means[a]));
+      total += weights;
+      sum += weights * Load<V>(atoms + j);
+    });
+    Store(lanes + 2 * a * kWidth<V>, sum);
+    Store(lanes + (2 * a + 1) * kWidth<V>, total);
+  }
+  for (int64_t a = 0; a < actions; ++a, lanes += 2 * kWidth<V>) {
+    means[a] = Reduce(Load<V>(lanes), kPlus) / Reduce(Load<V>(lanes + kWidth<V>), kPlus);
+  }
 }
 
 // Writes softmax(logits), and returns whether it is a distribution.
 template <typename V, typename T = Scalar<V>>
-RLOPS_INLINE bool Softmax(const T* logits, int64_t count, T* probs) {
-  const auto keep = [&](int64_t j, V weights, auto) { Store(probs + j, weights); };
+bool Softmax(const T* logits, int64_t count, T* probs) {
+  const auto keep = [&](int64_t j, V weights) { Store(probs + j, weights); };
   const T total = Exponentiate<V>(logits, count, keep).total;
   ForLanes<V>(0, count, [&](auto lanes, int64_t j) {
     Store(probs + j, Load<decltype(lanes)>(probs + j) / total);
@@ -32,8 +43,9 @@ template <typename V, typename T = Scalar<V>>
 Faults CategoricalTargetRows(const CategoricalTarget<T>& c, const Support<T>& support,
                              int64_t begin, int64_t end) {
   const Projector<T> projector(support, c.count), single(support, 1);
-  const Scratch<T> means(c.actions), probs(c.count), moved(c.count);
-  if (!(projector.has_memory() && single.has_memory() && means && probs && moved)) {
+  const Scratch<T> lanes(2 * c.actions * kWidth<V>), means(c.actions), probs(c.count),
+      moved(c.count);
+  if (!(projector.has_memory() && single.has_memory() && lanes && means && probs && moved)) {
     return kOutOfMemory;
   }
   Faults faults = 0;
@@ -46,9 +58,7 @@ Faults CategoricalTargetRows(const CategoricalTarget<T>& c, const Support<T>& su
     }
     const T* logits = c.logits + i * c.actions * c.count;
     const uint8_t* legal = c.legal ? c.legal + i * c.actions : nullptr;
-    for (int64_t a = 0; !c.selector && a < c.actions; ++a) {
-      if (!legal || legal[a]) means[a] = MeanOfSoftmax<V>(logits + a * c.count, c.atoms, c.count);
-    }
+    if (!c.selector) Means<V, T>(logits, c.atoms, c.actions, c.count, lanes, means);
     const T* scores = c.selector ? c.selector + i * c.actions : means;
     const int64_t best = GreedyAction<T>(scores, legal, c.actions);
     if (legal && best == c.actions) faults |= kNoLegalAction;
@@ -94,7 +104,7 @@ Faults RunActionCrossEntropy(const Operands& operands) {
           continue;
         }
         const T* logits = c.logits + (i * c.count + c.actions[i]) * c.bins;
-        const auto normaliser = Exponentiate<V>(logits, c.bins, [](int64_t, V, auto) {});
+        const auto normaliser = Exponentiate<V>(logits, c.bins, [](int64_t, V) {});
         const T log_total = __builtin_log(normaliser.total);
         losses[i] = SumRow<V>(c.bins, [&](int64_t k) {
           const V surprise = log_total - (Load<V>(logits + k) - normaliser.most);
@@ -128,7 +138,7 @@ Faults RunActionCrossEntropyGrad(const Operands& operands) {
         Fill(d_logits + i * row_size, row_size, T(0));
         const int64_t start = i * row_size + c.actions[i] * c.bins;
         const T *logits = c.logits + start, *labels = c.labels + i * c.bins;
-        const auto normaliser = Exponentiate<V>(logits, c.bins, [](int64_t, V, auto) {});
+        const auto normaliser = Exponentiate<V>(logits, c.bins, [](int64_t, V) {});
         const T mass = SumRow<V>(c.bins, [&](int64_t k) { return Load<V>(labels + k); });
         const T scale = mass / normaliser.total, weight = upstream[i];
         ForRow<V>(c.bins, [&](int64_t k, auto) {

@@ -46,7 +46,7 @@ Faults ParallelFor(const Operands& operands, int64_t count, double nanoseconds, 
 
 // Calls body(V{}, j) to cover [begin, end) once, with ever narrower V for the remainder.
 template <typename V, typename Body>
-RLOPS_INLINE void ForLanes(int64_t begin, int64_t end, Body body) {
+void ForLanes(int64_t begin, int64_t end, Body body) {
   for (; begin + kWidth<V> <= end; begin += kWidth<V>) body(V{}, begin);
   if constexpr (kWidth<V> > 1) {
     using Next = std::conditional_t<(sizeof(V) > 16), Half<V>, Scalar<V>>;
@@ -56,7 +56,7 @@ RLOPS_INLINE void ForLanes(int64_t begin, int64_t end, Body body) {
 
 // Returns body(V{}) for the widest V that fits in a row of `count`.
 template <typename V, typename Body>
-RLOPS_INLINE auto WithWidth(int64_t count, Body body) {
+auto WithWidth(int64_t count, Body body) {
   if constexpr (kWidth<V> > 1) {
     using Next = std::conditional_t<(sizeof(V) > 16), Half<V>, Scalar<V>>;
     if (count < kWidth<V>) return WithWidth<Next>(count, body);
@@ -66,7 +66,7 @@ RLOPS_INLINE auto WithWidth(int64_t count, Body body) {
 
 // 0, 1, 2, ...
 template <typename I>
-RLOPS_INLINE I Iota() {
+I Iota() {
   static constexpr Scalar<I> kCounting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return Load<I>(kCounting);
 }
@@ -74,7 +74,7 @@ RLOPS_INLINE I Iota() {
 // Calls body(j, fresh) to cover a row that V fits in. The last vector overlaps the one before it;
 // fresh(v) zeroes the lanes that were seen already, which only a sum needs.
 template <typename V, typename Body>
-RLOPS_INLINE void ForRow(int64_t count, Body body) {
+void ForRow(int64_t count, Body body) {
   int64_t j = 0;
   for (; j + kWidth<V> <= count; j += kWidth<V>) body(j, [](V v) { return v; });
   if constexpr (kWidth<V> > 1) {
@@ -85,7 +85,7 @@ RLOPS_INLINE void ForRow(int64_t count, Body body) {
 }
 
 template <typename T>
-RLOPS_INLINE void Fill(T* to, int64_t count, T value) {
+void Fill(T* to, int64_t count, T value) {
   for (int64_t j = 0; j < count; ++j) to[j] = value;
 }
 

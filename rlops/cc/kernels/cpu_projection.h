@@ -3,6 +3,8 @@
 #ifndef RLOPS_CC_KERNELS_CPU_PROJECTION_H_
 #define RLOPS_CC_KERNELS_CPU_PROJECTION_H_
 
+#include <utility>
+
 #include "rlops/cc/kernels/cpu_support.h"
 #include "rlops/cc/kernels/distributions.h"
 
@@ -11,8 +13,45 @@ namespace {
 
 // Whether a NaN atom has mass, which leaves every bin of its row unknown.
 template <typename V>
-RLOPS_INLINE V Spoils(V atoms, V probs) {
+V Spoils(V atoms, V probs) {
   return atoms == atoms ? V{} : (probs == 0 ? V{} : Splat<V>(1));
+}
+
+// From `a` and `b` joined, lanes kFirst and kFirst + kOdd, then the same kStep further on, and so
+// on.
+template <int kFirst, int kStep, int kOdd, typename V, int... i>
+V Shuffle(V a, V b, std::integer_sequence<int, i...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (kFirst + i / 2 * kStep + i % 2 * kOdd)...);
+#else
+  return __builtin_shuffle(a, b, Ints<V>{(kFirst + i / 2 * kStep + i % 2 * kOdd)...});
+#endif
+}
+
+// Writes a[0], b[0], a[1], b[1], ...
+template <typename V>
+void StorePairs(Scalar<V>* to, V a, V b) {
+  constexpr int kLanes = kWidth<V>;
+  if constexpr (kLanes > 1) {
+    constexpr std::make_integer_sequence<int, kLanes> kEach;
+    Store(to, Shuffle<0, 1, kLanes>(a, b, kEach));
+    Store(to + kLanes, Shuffle<kLanes / 2, 1, kLanes>(a, b, kEach));
+  } else {
+    to[0] = a;
+    to[1] = b;
+  }
+}
+
+// from[0] + from[1], from[2] + from[3], ...
+template <typename V>
+V SumPairs(const Scalar<V>* from) {
+  const V a = Load<V>(from), b = Load<V>(from + kWidth<V>);
+  if constexpr (kWidth<V> > 1) {
+    constexpr std::make_integer_sequence<int, kWidth<V>> kEach;
+    return Shuffle<0, 4, 2>(a, b, kEach) + Shuffle<1, 4, 2>(a, b, kEach);
+  } else {
+    return a + b;
+  }
 }
 
 // Projects rows of `count` atoms, one after another.
@@ -23,41 +62,41 @@ class Projector {
       : support_(support),
         count_(count),
         lefts_(count),
-        lower_(count),
-        upper_(count),
-        raised_(support.bins() + 1) {}
+        shares_(2 * count),
+        sums_(2 * support.bins() + 2) {}
 
-  bool has_memory() const { return lefts_ && lower_ && upper_ && raised_; }
+  bool has_memory() const { return lefts_ && shares_ && sums_; }
 
   // V fits in `count`.
   template <typename V>
-  RLOPS_INLINE void Project(const T* atoms, const T* probs, T* result) const {
-    const int64_t bins = support_.bins();
+  void Project(const T* atoms, const T* probs, T* __restrict result) const {
+    const int64_t bins = support_.bins(), count = count_;
     int32_t* lefts = lefts_;
-    T *lower = lower_, *upper = upper_, *raised = raised_;
+    T *shares = shares_, *sums = sums_;
     V spoilt{};
     int64_t hint = 0;
-    ForRow<V>(count_, [&](int64_t j, auto) {
+    ForRow<V>(count, [&](int64_t j, auto) {
       const V given = Load<V>(atoms + j), z = support_.Hold(given), p = Load<V>(probs + j);
       const Place<V> place = support_.Locate(z, hint);
       const V share = UpperShare(z, place.low, place.high);
       spoilt += Spoils(given, p);
       Store(lefts + j, place.left);
-      Store(lower + j, Weighted(1 - share, p));
-      Store(upper + j, Weighted(share, p));
+      StorePairs(shares + 2 * j, Weighted(1 - share, p), Weighted(share, p));
     });
-    if (Reduce(spoilt, kPlus) != 0) return Fill(result, bins, kNaN<T>);
-    // The upper shares gather apart. In one array, each sorted atom would wait for the one before.
-    Fill(result, bins, T(0));
-    Fill(raised, bins + 1, T(0));
-    for (int64_t j = 0; j < count_; ++j) {
-      const int64_t left = lefts[j];
-      result[left] += lower[j];
-      raised[left + 1] += upper[j];
+    // Each interval sums its lower and upper shares as one pair. Added straight to the bins, each
+    // of a run of sorted atoms would wait for the one before it.
+    using Pair = Vec<T, 2>;
+    Fill(sums, 2 * bins + 2, T(0));
+    for (int64_t j = 0; j < count; ++j) {
+      T* sum = sums + 2 + 2 * int64_t{lefts[j]};
+      Store(sum, Load<Pair>(sum) + Load<Pair>(shares + 2 * j));
     }
-    ForLanes<Widest<T>>(0, bins, [&](auto lanes, int64_t k) {
+    const T poison = Reduce(spoilt, kPlus) == 0 ? 0 : kNaN<T>;
+    WithWidth<V>(bins, [&](auto lanes) {
       using W = decltype(lanes);
-      Store(result + k, Load<W>(result + k) + Load<W>(raised + k));
+      ForRow<W>(bins, [&](int64_t k, auto) {
+        Store(result + k, SumPairs<W>(sums + 2 * k + 1) + poison);
+      });
     });
   }
 
@@ -65,7 +104,7 @@ class Projector {
   const Support<T>& support_;
   const int64_t count_;
   const Scratch<int32_t> lefts_;
-  const Scratch<T> lower_, upper_, raised_;
+  const Scratch<T> shares_, sums_;
 };
 
 template <typename T>
@@ -77,7 +116,7 @@ Faults RunProject(const Operands& operands) {
   if (!support.good()) return kBadSupport;
   if (p.rows == 0) return 0;
   return WithWidth<Widest<T>>(p.count, [&](auto lanes) {
-    const double nanoseconds = 10 + p.count + 0.2 * p.bins;
+    const double nanoseconds = 10 + 1.5 * p.count + 0.2 * p.bins;
     return ParallelFor(operands, p.rows, nanoseconds, [=](int64_t begin, int64_t end) {
       const Projector<T> projector(support, p.count);
       if (!projector.has_memory()) return kOutOfMemory;
@@ -100,7 +139,7 @@ Faults RunProjectGrad(const Operands& operands) {
   if (!support.good()) return kBadSupport;
   return WithWidth<Widest<T>>(p.count, [&](auto lanes) {
     using V = decltype(lanes);
-    return ParallelFor(operands, p.rows, 10 + 1.5 * p.count, [=](int64_t begin, int64_t end) {
+    return ParallelFor(operands, p.rows, 10 + 2.0 * p.count, [=](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         const int64_t start = row * p.count;
         const T* by_bin = upstream + row * p.bins;

@@ -37,7 +37,7 @@ class SortedTargets {
 
   // For each lane, the loss and its derivative by the quantile.
   template <typename V>
-  RLOPS_INLINE void Regress(V quantile, V tau, double kappa, V& loss, V& slope) const {
+  void Regress(V quantile, V tau, double kappa, V& loss, V& slope) const {
     const V q = quantile - centre_;
     const double total = count_, steep = kappa == 0 ? 1 : kappa;
     // A target equal to q + κ counts as near, so that at κ = 0 a tie has no slope.
@@ -63,7 +63,7 @@ class SortedTargets {
 
   // The lanes search in step, so that their loads overlap.
   template <bool kOrEqual, typename V>
-  RLOPS_INLINE Prefix<V> Below(V limit) const {
+  Prefix<V> Below(V limit) const {
     const double* sorted = sorted_;
     double limits[kWidth<V>];
     int64_t counts[kWidth<V>] = {};

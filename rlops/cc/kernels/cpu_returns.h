@@ -11,7 +11,7 @@ namespace {
 // The one scan. Lanes and threads take columns; rows are read whole, in the order of memory.
 template <typename T, typename Estimator>
 Faults Scan(const Operands& operands, Estimator e, bool reverse, double nanoseconds) {
-  constexpr int64_t kBlock = 16384 / sizeof(T), kCacheLine = 64 / sizeof(T);
+  static constexpr int64_t kBlock = 16384 / sizeof(T), kCacheLine = 64 / sizeof(T);
   if (e.steps == 0) return 0;
   const auto body = [e, reverse](int64_t begin, int64_t end) {
     alignas(64) T carried[kBlock];

@@ -13,7 +13,7 @@ constexpr auto kLarger = [](auto a, auto b) { return a > b ? a : b; };
 constexpr auto kSmaller = [](auto a, auto b) { return a < b ? a : b; };
 
 template <typename V, typename Combine>
-RLOPS_INLINE Scalar<V> Reduce(V v, Combine combine) {
+Scalar<V> Reduce(V v, Combine combine) {
   if constexpr (kWidth<V> == 1) {
     return v;
   } else if constexpr (sizeof(V) == 16 && kWidth<V> == 4) {
@@ -30,7 +30,7 @@ RLOPS_INLINE Scalar<V> Reduce(V v, Combine combine) {
 
 // The sum of term(j) over a row.
 template <typename V, typename Term>
-RLOPS_INLINE Scalar<V> SumRow(int64_t count, Term term) {
+Scalar<V> SumRow(int64_t count, Term term) {
   V sum{};
   ForRow<V>(count, [&](int64_t j, auto fresh) { sum += fresh(term(j)); });
   return Reduce(sum, kPlus);
@@ -38,7 +38,7 @@ RLOPS_INLINE Scalar<V> SumRow(int64_t count, Term term) {
 
 // The largest term(j) that is not NaN.
 template <typename V, typename Term>
-RLOPS_INLINE Scalar<V> MaxRow(int64_t count, Term term) {
+Scalar<V> MaxRow(int64_t count, Term term) {
   V most = Splat<V>(-kInfinity<Scalar<V>>);
   ForRow<V>(count, [&](int64_t j, auto) { most = kLarger(term(j), most); });
   return Reduce(most, kLarger);
@@ -46,7 +46,7 @@ RLOPS_INLINE Scalar<V> MaxRow(int64_t count, Term term) {
 
 // The first best legal action; −1 if a legal score is NaN, and `count` if no action is legal.
 template <typename V>
-RLOPS_INLINE int64_t GreedyAction(const Scalar<V>* scores, const uint8_t* legal, int64_t count) {
+int64_t GreedyAction(const Scalar<V>* scores, const uint8_t* legal, int64_t count) {
   using I = Ints<V>;
   const auto if_legal = [&](int64_t j, auto yes, auto no) {
     if (!legal) return yes;
@@ -71,15 +71,20 @@ struct Normaliser {
   T most, total;
 };
 
-// Calls use(j, weights, fresh) with each vector of exp(logit − most).
+template <typename V>
+Scalar<V> Largest(const Scalar<V>* row, int64_t count) {
+  return MaxRow<V>(count, [&](int64_t j) { return Load<V>(row + j); });
+}
+
+// Calls use(j, weights) with each vector of exp(logit − most).
 template <typename V, typename Use>
-RLOPS_INLINE Normaliser<Scalar<V>> Exponentiate(const Scalar<V>* logits, int64_t count, Use use) {
-  const Scalar<V> most = MaxRow<V>(count, [&](int64_t j) { return Load<V>(logits + j); });
+Normaliser<Scalar<V>> Exponentiate(const Scalar<V>* logits, int64_t count, Use use) {
+  const Scalar<V> most = Largest<V>(logits, count);
   V total{};
   ForRow<V>(count, [&](int64_t j, auto fresh) {
     const V weights = Exp(Load<V>(logits + j) - most);
     total += fresh(weights);
-    use(j, weights, fresh);
+    use(j, weights);
   });
   return {most, Reduce(total, kPlus)};
 }

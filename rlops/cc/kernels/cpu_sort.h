@@ -12,14 +12,14 @@ using SortKey = std::make_unsigned_t<Ints<T>>;
 
 // Unsigned integers in the order of the numbers.
 template <typename T>
-RLOPS_INLINE SortKey<T> ToKey(T x) {
+SortKey<T> ToKey(T x) {
   constexpr SortKey<T> kSign = SortKey<T>{1} << (8 * sizeof(T) - 1);
   const auto bits = BitCast<SortKey<T>>(x);
   return bits & kSign ? ~bits : bits | kSign;
 }
 
 template <typename T>
-RLOPS_INLINE T FromKey(SortKey<T> key) {
+T FromKey(SortKey<T> key) {
   constexpr SortKey<T> kSign = SortKey<T>{1} << (8 * sizeof(T) - 1);
   return BitCast<T>(key & kSign ? key ^ kSign : ~key);
 }

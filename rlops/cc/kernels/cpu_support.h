@@ -16,7 +16,7 @@ template <typename V>
 using Bins = Vec<int32_t, kWidth<V>>;
 
 template <typename V>
-RLOPS_INLINE V Gather(const Scalar<V>* table, Bins<V> indices) {
+V Gather(const Scalar<V>* table, Bins<V> indices) {
   if constexpr (kWidth<V> == 1) {
     return table[indices];
   } else {
@@ -40,7 +40,7 @@ class Support {
     if (!good_) return;
     first_ = points[0];
     last_ = points[bins - 1];
-    last_left_ = bins > 1 ? bins - 2 : 0;
+    last_guess_ = last_left_ = bins > 1 ? bins - 2 : 0;
     density_ = (bins - 1) / Gap(first_, last_);
     // Past 2^24 bins a float32 cannot count them.
     even_ = bins < (1 << 24);
@@ -58,16 +58,16 @@ class Support {
 
   // Moves atoms into the support's range; NaN goes to its first point.
   template <typename V>
-  RLOPS_INLINE V Hold(V z) const {
+  V Hold(V z) const {
     return kSmaller(kLarger(z, Splat<V>(first_)), Splat<V>(last_));
   }
 
   // `z` comes from Hold. `hint` is the last bin found, where an uneven support's search starts.
   template <typename V>
-  RLOPS_INLINE Place<V> Locate(V z, int64_t& hint) const {
+  Place<V> Locate(V z, int64_t& hint) const {
     Bins<V> left{};
     if (even_) {
-      left = Convert<Bins<V>>(kSmaller((z - first_) * density_, Splat<V>(last_left_)));
+      left = Convert<Bins<V>>(kSmaller((z - first_) * density_, Splat<V>(last_guess_)));
       const Place<V> guess = At<V>(left);
       const V beyond = guess.high < last_ ? guess.high : Splat<V>(kInfinity<T>);
       if (AllWithin(z, guess.low, beyond)) return guess;
@@ -86,7 +86,7 @@ class Support {
   static constexpr int kShort = 288;
 
   template <typename V>
-  RLOPS_INLINE static bool AllWithin(V z, V low, V beyond) {
+  static bool AllWithin(V z, V low, V beyond) {
 #ifdef __AVX512F__
     if constexpr (sizeof(V) == 64 && kWidth<V> == 16) {
       return _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(z, low, _CMP_GE_OQ), z, beyond,
@@ -98,7 +98,7 @@ class Support {
   }
 
   template <typename V>
-  RLOPS_INLINE Place<V> At(Bins<V> left) const {
+  Place<V> At(Bins<V> left) const {
 #ifdef __AVX512F__
     if constexpr (sizeof(V) == 64 && kWidth<V> == 16) {
       if (bins_ > 1 && bins_ <= 257) {
@@ -121,7 +121,7 @@ class Support {
 
   const T* points_;
   int64_t bins_, last_left_ = 0;
-  T first_ = 0, last_ = 0, density_ = 0;
+  T first_ = 0, last_ = 0, density_ = 0, last_guess_ = 0;
   bool good_, even_ = false;
   T short_[kShort] = {};  // A padded copy of a short support.
 };

@@ -49,9 +49,7 @@ struct TdError {
   static TdError From(Reader<T>& r) {
     return {r.Size('A'), r.Reals(), r.Reals(), r.Indices(), r.Reals()};
   }
-  RLOPS_INLINE T At(int64_t i, int64_t action) const {
-    return targets[i] - values[i * count + action];
-  }
+  T At(int64_t i, int64_t action) const { return targets[i] - values[i * count + action]; }
 };
 
 template <typename T>

@@ -31,13 +31,29 @@ RLOPS_INLINE V Clip(V x, V low, V high) {
   return high < x ? high : x;
 }
 
-// 1/k! + r/(k+1)! + ... up to the term of degree kLast.
-template <int k, int kLast, typename V>
-RLOPS_INLINE V ExpSeries(V r, double coefficient = 1) {
-  if constexpr (k == kLast) {
-    return Splat<V>(Scalar<V>(coefficient));
+template <int k>
+constexpr double kFactorial = k * kFactorial<k - 1>;
+template <>
+inline constexpr double kFactorial<0> = 1;
+
+// r^n, for n a power of two.
+template <int n, typename V>
+RLOPS_INLINE V Power(V r) {
+  if constexpr (n == 1) {
+    return r;
   } else {
-    return Scalar<V>(coefficient) + r * ExpSeries<k + 1, kLast>(r, coefficient / (k + 1));
+    return Power<n / 2>(r * r);
+  }
+}
+
+// n terms of 1/k! + r/(k+1)! + ..., split in halves (Estrin's scheme) to keep the chain short.
+template <int k, int n, typename V>
+RLOPS_INLINE V ExpSeries(V r) {
+  if constexpr (n == 1) {
+    return Splat<V>(Scalar<V>(1 / kFactorial<k>));
+  } else {
+    constexpr int kHalf = n > 8 ? 8 : n > 4 ? 4 : n > 2 ? 2 : 1;
+    return ExpSeries<k, kHalf>(r) + Power<kHalf>(r) * ExpSeries<k + kHalf, n - kHalf>(r);
   }
 }
 
@@ -57,7 +73,8 @@ RLOPS_INLINE V Exp(V x) {
   constexpr T kLn2Rest = kSingle ? 3.194618494530942e-5 : 1.9082149292705877e-10;
   const V rounded = x * T(1.4426950408889634) + kRounder;
   const V n = rounded - kRounder;
-  const V series = ExpSeries<0, (kSingle ? 7 : 13)>((x - n * kLn2) - n * kLn2Rest);
+  const V r = (x - n * kLn2) - n * kLn2Rest;
+  const V series = (1 + r) + r * r * ExpSeries<2, (kSingle ? 6 : 12)>(r);
   const V y = BitCast<V>(BitCast<Bits>(series) + (BitCast<Bits>(rounded) << kMantissa));
   return x < kLowest ? V{} : (x <= kHighest ? y : x + kInfinity<T>);
 }
