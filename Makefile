@@ -7,6 +7,7 @@ SEED ?= 0
 VENV ?= .venv
 RLAX_VENV ?= .venv-rlax
 TOOLS ?= .venv-tools
+CUDA ?= .venv-cuda
 PY = $(VENV)/bin/python
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
@@ -20,10 +21,14 @@ rlax_python = $(abspath $(RLAX_VENV))/bin/python
 needs_tools = $(if $(filter file,$(origin BAZEL)),$(filter .venv-tools/.ready,$(TOOLS)/.ready))
 export BAZEL ?= env JAVA_HOME=$(abspath $(TOOLS))/lib/jvm $(abspath $(TOOLS))/bin/bazel
 export ACTIONLINT ?= $(abspath $(TOOLS))/bin/actionlint
+# So does an nvcc for TensorFlow's CUDA 12, unless you set NVCC.
+needs_nvcc = $(if $(NVCC),,$(filter .venv-cuda/.ready,$(CUDA)/.ready))
+with_nvcc = NVCC="$(or $(NVCC),$(abspath $(CUDA))/bin/nvcc)"
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: help demo learn bench-replay native test lint wheels check-install check-wheels clean
+.PHONY: cuda check-cuda test-cuda
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -39,6 +44,11 @@ help: ## List the targets
 
 .venv-tools/.ready:
 	micromamba create --quiet --yes -p $(abspath .venv-tools) -c conda-forge bazel=7.7.1 actionlint
+	@touch $@
+
+.venv-cuda/.ready:
+	micromamba create --quiet --yes -p $(abspath .venv-cuda) -c conda-forge \
+	  cuda-nvcc-impl=12.9 cuda-cudart-static=12.9 cuda-cuobjdump=12.9
 	@touch $@
 
 native: ## Build the CPU library in place; needs only a C++ compiler
@@ -68,16 +78,31 @@ lint: $(call needs,dev) ## Check style, types and the order of imports
 	$(in_venv) clang-format --dry-run --Werror $(call sources,'*.cc' '*.h' '*.cu' '*.cuh')
 	$(in_venv) shellcheck .ci/run $(call sources,'*.sh')
 
-wheels: $(call needs,dev) ## Build the sdist and the wheels into dist/; WHEELS= picks some
-	$(PY) -m tools.wheels $(WHEELS)
+wheels: $(call needs,dev) $(needs_nvcc) ## Build the sdist and the wheels into dist/; WHEELS= picks some
+	$(with_nvcc) $(PY) -m tools.wheels $(WHEELS)
 
 check_packaging = RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest tests/packaging
 
 check-install: $(call needs,dev) $(needs_tools) ## Install by Bazel, git and the x86-64 wheel, and test each
 	$(check_packaging) -m "slow and not release" --durations=10 $(ARGS)
 
-check-wheels: $(call needs,dev) $(needs_tools) $(needs_rlax) ## Build dist/, and run every packaging check
-	$(check_packaging) -m slow --durations=10 $(ARGS)
+check-wheels: $(call needs,dev) $(needs_tools) $(needs_rlax) $(needs_nvcc) ## Build dist/, and run every packaging check
+	$(with_nvcc) $(check_packaging) -m slow --durations=10 $(ARGS)
+
+cuda: $(call needs,test) $(needs_nvcc) native ## Build the CUDA library in place, for VENV's TensorFlow
+	$(with_nvcc) $(PY) -m tools.nvcc
+
+check-cuda: $(call needs,test) $(needs_tools) $(needs_nvcc) native ## With no GPU: build and load the CUDA library, and emulate its kernels
+	$(with_nvcc) $(PY) -m pytest tests/cuda -m slow -n 2 --dist loadfile $(ARGS)
+
+test-cuda: ## On a GPU: compare CUDA with CPU, sanitize and time; needs nvcc but no TensorFlow
+	$(PYTHON) -m tools.nvcc --gpu-test
+	out/gpu_test compare
+	out/gpu_test huge
+	for tool in memcheck racecheck initcheck synccheck; do \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 out/gpu_test quick || exit; \
+	done
+	out/gpu_test time
 
 clean: ## Remove what was built, but not the environments
 	rm -rf out dist rlops/_core/*.so rlops/_core/native_*.txt

@@ -3,6 +3,7 @@
 tools/native.py takes the same steps without Bazel. configure.sh defines the RLOPS_* settings.
 """
 
+load(":build_defs/cuda.bzl", "CUDA_LINK_FLAGS")
 load(":build_defs/sources.bzl", "LINK_FLAGS", "TENSORFLOW_SONAME", "compile_flags")
 
 def _setting(ctx, name):
@@ -10,9 +11,9 @@ def _setting(ctx, name):
         fail("Run ./configure.sh first: %s is not set." % name)
     return ctx.var[name]
 
-def _run_compiler(ctx, output, arguments, inputs, shell_words = ""):
+def _run_compiler(ctx, output, arguments, inputs, shell_words = "", compiler = "RLOPS_CXX"):
     ctx.actions.run_shell(
-        command = '%s %s "$@"' % (_setting(ctx, "RLOPS_CXX"), shell_words),
+        command = '%s %s "$@"' % (_setting(ctx, compiler), shell_words),
         arguments = arguments + ["-o", output.path],
         inputs = inputs,
         outputs = [output],
@@ -25,18 +26,22 @@ def _run_compiler(ctx, output, arguments, inputs, shell_words = ""):
 def _scratch(ctx, name):
     return ctx.actions.declare_file("_%s/%s" % (ctx.label.name, name))
 
-def _compile(ctx, source, inputs = [], shell_words = ""):
+def _compile(ctx, source, inputs = [], shell_words = "", compiler = "RLOPS_CXX"):
     flags = compile_flags(source.path, _setting(ctx, "RLOPS_MACHINE"))
     output = _scratch(ctx, source.short_path + ".o")
-    return _run_compiler(ctx, output, flags + ["-c", source.path], [source] + inputs, shell_words)
+    arguments = flags + ["-c", source.path]
+    return _run_compiler(ctx, output, arguments, [source] + inputs, shell_words, compiler)
 
-def _link(ctx, output, flags, objects):
+def _link(ctx, output, flags, objects, shell_words = "", compiler = "RLOPS_CXX"):
     arguments = flags + [file.path for file in objects]
-    return _run_compiler(ctx, output, arguments, objects + [ctx.file._exports])
+    return _run_compiler(ctx, output, arguments, objects + [ctx.file._exports], shell_words, compiler)
+
+def _compile_stamp(ctx, more = ""):
+    stamp = '-DRLOPS_STAMP=\\"rlops="$(cat %s)%s"\\"' % (ctx.file._version.path, more)
+    return _compile(ctx, ctx.file._stamp, [ctx.file._version], stamp)
 
 def _op_library(ctx):
-    stamp = '-DRLOPS_STAMP=\\"rlops="$(cat %s)"\\"' % ctx.file._version.path
-    objects = [_compile(ctx, ctx.file._stamp, [ctx.file._version], stamp)]
+    objects = [_compile_stamp(ctx)]
     objects += [_compile(ctx, source, ctx.files.hdrs) for source in ctx.files.srcs]
     system = _setting(ctx, "RLOPS_SYSTEM")
     if system == "linux":
@@ -49,17 +54,37 @@ def _op_library(ctx):
 def _file(path):
     return attr.label(default = "//:" + path, allow_single_file = True)
 
+_LIBRARY_ATTRS = {
+    "srcs": attr.label_list(allow_files = [".cc", ".cu"]),
+    "hdrs": attr.label_list(allow_files = [".h"]),
+    "_exports": _file("build_defs/exports.lds"),
+    "_stamp": _file("build_defs/stamp.cc"),
+    "_version": _file("rlops/_core/VERSION"),
+}
+
 op_library = rule(
     doc = "Builds lib<name>.so, a library of ops on TensorFlow's C API.",
     implementation = _op_library,
-    attrs = {
-        "srcs": attr.label_list(allow_files = [".cc"]),
-        "hdrs": attr.label_list(allow_files = [".h"]),
-        "_exports": _file("build_defs/exports.lds"),
-        "_stamp": _file("build_defs/stamp.cc"),
-        "_stub": _file("build_defs/stub.cc"),
-        "_version": _file("rlops/_core/VERSION"),
-    },
+    attrs = dict(_LIBRARY_ATTRS, _stub = _file("build_defs/stub.cc")),
+)
+
+def _cuda_op_library(ctx):
+    if "RLOPS_CUDA" not in ctx.var:
+        fail("Run ./configure.sh --cuda first.")
+    nvcc, headers = "RLOPS_NVCC", ctx.files.hdrs
+    objects = [
+        _compile_stamp(ctx, ";" + ctx.var["RLOPS_CUDA_STAMP"]),
+        _compile(ctx, ctx.file.glue, headers, ctx.var["RLOPS_GLUE_FLAGS"], nvcc),
+    ]
+    objects += [_compile(ctx, source, headers, compiler = nvcc) for source in ctx.files.srcs]
+    flags = " ".join(CUDA_LINK_FLAGS + [ctx.var["RLOPS_GLUE_LINK_FLAGS"]])
+    library = ctx.actions.declare_file("lib%s.so" % ctx.label.name)
+    return [DefaultInfo(files = depset([_link(ctx, library, [], objects, flags, nvcc)]))]
+
+cuda_op_library = rule(
+    doc = "Builds lib<name>.so, a library of GPU kernels for the configured TensorFlow only.",
+    implementation = _cuda_op_library,
+    attrs = dict(_LIBRARY_ATTRS, glue = attr.label(allow_single_file = [".cc"])),
 )
 
 def _quote(text):

@@ -9,7 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import native
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from tools import native, nvcc
 
 OUTPUT = native.ROOT / ".configured.bazelrc"
 OLDEST_TENSORFLOW = (2, 16)
@@ -66,10 +68,23 @@ def offline_flags() -> list[str] | None:
     return [flag for name, flag in OFFLINE.items() if name in known]
 
 
+def cuda_settings(build: nvcc.Build) -> dict[str, str]:
+    return {
+        "RLOPS_CUDA": "1",
+        "RLOPS_NVCC": shlex.join(build.nvcc.toolchain.command),
+        "RLOPS_CUDA_STAMP": build.stamp,
+        "RLOPS_GLUE_FLAGS": shlex.join(build.glue_flags),
+        "RLOPS_GLUE_LINK_FLAGS": shlex.join(build.link_flags),
+    }
+
+
 def main() -> None:
-    argparse.ArgumentParser(prog="configure.sh", description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(prog="configure.sh", description=__doc__)
+    parser.add_argument("--cuda", action="store_true", help="add the CUDA library; NVCC names nvcc")
+    args = parser.parse_args()
     try:
         tensorflow, toolchain = describe_tensorflow(), native.host_toolchain()
+        cuda = nvcc.plan() if args.cuda else None
     except native.BuildError as error:
         sys.exit(f"error: {error}")
     offline = offline_flags()
@@ -79,6 +94,8 @@ def main() -> None:
         "RLOPS_SYSTEM": toolchain.system,
         "RLOPS_MACHINE": toolchain.machine,
     }
+    if cuda:
+        settings |= cuda_settings(cuda)
     lines = ["# Written by configure.sh."]
     lines += [f"common {flag}" for flag in offline or []]
     flags = [f"--action_env=PATH={os.environ.get('PATH', os.defpath)}"]
@@ -88,6 +105,8 @@ def main() -> None:
     print(f"Python:     {sys.executable}")
     print(f"TensorFlow: {tensorflow}")
     print(f"Compiler:   {settings['RLOPS_CXX']}")
+    if cuda:
+        print(f"CUDA:       {cuda.nvcc.version}, for {', '.join(cuda.nvcc.architectures)} and PTX")
     if offline is None:
         print("Bazel:      not found. Install it, and run this again.")
     print("Next:       bazel build -c opt :build_pip_pkg && ./bazel-bin/build_pip_pkg dist")

@@ -65,29 +65,31 @@ def zig_toolchain(target: str) -> Toolchain:
 
 def build_library(toolchain: Toolchain, scratch: Path, output: Path) -> None:
     """Builds the op library, reusing the objects in `scratch` that are up to date."""
-    stamp = _compile(toolchain, scratch, "build_defs/stamp.cc", f'-DRLOPS_STAMP="rlops={VERSION}"')
-    inputs = [stamp, *_compile_all(toolchain, scratch, _DEFS["CPU_SOURCES"])]
+    stamp = compile_object(
+        toolchain, scratch, "build_defs/stamp.cc", f'-DRLOPS_STAMP="rlops={VERSION}"'
+    )
+    inputs = [stamp, *compile_all(toolchain, scratch, _DEFS["CPU_SOURCES"])]
     if toolchain.system == "linux":
         soname = _DEFS["TENSORFLOW_SONAME"]
-        empty = _compile(toolchain, scratch, "build_defs/stub.cc")
+        empty = compile_object(toolchain, scratch, "build_defs/stub.cc")
         stub = empty.with_name(soname)
-        _link(toolchain, ["-shared", f"-Wl,-soname,{soname}"], [empty], stub)
+        link(toolchain, ["-shared", f"-Wl,-soname,{soname}"], [empty], stub)
         inputs.append(stub)
-    _link(toolchain, _DEFS["LINK_FLAGS"][toolchain.system], inputs, output)
+    link(toolchain, _DEFS["LINK_FLAGS"][toolchain.system], inputs, output)
 
 
 def build_kernel_test(toolchain: Toolchain, scratch: Path, output: Path) -> None:
     """Builds the test program that runs the kernels without TensorFlow."""
     sources = ["tests/native/kernel_test.cc", *_DEFS["KERNEL_SOURCES"]]
-    _link(toolchain, ["-pthread"], _compile_all(toolchain, scratch, sources), output)
+    link(toolchain, ["-pthread"], compile_all(toolchain, scratch, sources), output)
 
 
-def _compile_all(toolchain: Toolchain, scratch: Path, sources: list[str]) -> list[Path]:
+def compile_all(toolchain: Toolchain, scratch: Path, sources: list[str]) -> list[Path]:
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda source: _compile(toolchain, scratch, source), sources))
+        return list(pool.map(lambda source: compile_object(toolchain, scratch, source), sources))
 
 
-def _compile(toolchain: Toolchain, scratch: Path, source: str, *extra: str) -> Path:
+def compile_object(toolchain: Toolchain, scratch: Path, source: str, *extra: str) -> Path:
     command = [*toolchain.command, *_DEFS["compile_flags"](source, toolchain.machine), *extra]
     command += [*shlex.split(os.environ.get("CXXFLAGS", "")), "-c", source]
     # The name holds the command, so a change of compiler or flags never meets an old object.
@@ -99,7 +101,7 @@ def _compile(toolchain: Toolchain, scratch: Path, source: str, *extra: str) -> P
     return output
 
 
-def _link(toolchain: Toolchain, flags: list[str], inputs: list[Path], output: Path) -> None:
+def link(toolchain: Toolchain, flags: list[str], inputs: list[Path], output: Path) -> None:
     command = [*toolchain.command, *flags, *toolchain.link_flags]
     _run([*command, *shlex.split(os.environ.get("LDFLAGS", "")), *map(str, inputs)], output)
 

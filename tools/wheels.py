@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools import native
+from tools import native, nvcc
 
 DIST = native.ROOT / "dist"
 
@@ -17,13 +17,17 @@ PLATFORMS = {
     "macos-arm64": ("aarch64-macos.12.0", "macosx_12_0_arm64"),
     "macos-x86_64": ("x86_64-macos.10.15", "macosx_10_15_x86_64"),
 }
-ARTEFACTS = (*PLATFORMS, "any", "sdist")
+# Not manylinux: the CUDA library shares TensorFlow's libstdc++, so the host's compiler builds it.
+CUDA_TAG = "linux_x86_64"
+ARTEFACTS = (*PLATFORMS, "cuda", "any", "sdist")
 
 
 def path(artefact: str) -> Path:
     """Where `build` puts an artefact."""
     if artefact == "sdist":
         return DIST / f"rlops-{native.VERSION}.tar.gz"
+    if artefact == "cuda":
+        return DIST / f"rlops-{native.VERSION}{_cuda_variant()}-py3-none-{CUDA_TAG}.whl"
     tag = "any" if artefact == "any" else PLATFORMS[artefact][1]
     return DIST / f"rlops-{native.VERSION}-py3-none-{tag}.whl"
 
@@ -42,10 +46,29 @@ def build(artefact: str) -> Path:
         _package("--sdist")
     elif artefact == "any":
         _package("--wheel", RLOPS_BUILD_NATIVE="skip")
+    elif artefact == "cuda":
+        _package_cuda()
     else:
         library, tag = cpu_library(artefact), PLATFORMS[artefact][1]
         _package("--wheel", RLOPS_PREBUILT=str(library), RLOPS_WHEEL_PLATFORM=tag)
     return path(artefact)
+
+
+def _cuda_variant() -> str:
+    build = nvcc.plan()
+    return f"+cuda{build.nvcc.version.partition('.')[0]}.tf{build.tensorflow}"
+
+
+def _package_cuda() -> None:
+    """Adds a CUDA library for this Python's TensorFlow to the x86-64 wheel's CPU library."""
+    library = native.ROOT / "out" / "wheels" / "cuda" / nvcc.LIBRARY
+    nvcc.build_library(nvcc.plan(), library)
+    _package(
+        "--wheel",
+        RLOPS_PREBUILT=f"{cpu_library('linux-x86_64')}{os.pathsep}{library}",
+        RLOPS_WHEEL_PLATFORM=CUDA_TAG,
+        RLOPS_WHEEL_VARIANT=_cuda_variant(),
+    )
 
 
 def _package(kind: str, **settings: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rlops._core import checks, device, loader
+from rlops._core import checks, cuda, device, loader
 
 _BACKENDS = ("auto", "native", "graph")
 _CHOSEN: contextvars.ContextVar[str | None] = contextvars.ContextVar("rlops_backend", default=None)
@@ -56,6 +56,8 @@ def _obstacle(op: str) -> str | None:
     if loader.CPU.ops is None:
         return str(loader.CPU.problem)
     target = device.target()
+    if target == "GPU":
+        return cuda.obstacle(op)
     return None if target == "CPU" else f"{op} has no kernel for {target}."
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 import rlops
-from rlops._core import backend, loader
+from rlops._core import backend, cuda, loader
 from rlops._core.primitives.projection import project
 from rlops.cli import self_test
 
@@ -32,6 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _examine() -> dict[str, Any]:
     """`build_info()` and what else a bug report needs. `problems` is empty if all is well."""
+    cuda.library()  # Or only a GPU's first call would load it.
     info = rlops.build_info()
     problems = [library["problem"] for library in info["libraries"].values() if library["problem"]]
     if loader.PURE:

@@ -94,11 +94,11 @@ template <int kOp>
 void Register() {
   if (!FindCudaKernel(Op(kOp), false)) return;
   const char* name = SpecOf(Op(kOp)).name;
-  tf::kernel_factory::OpKernelRegistrar(
-      tf::KernelDefBuilder(name).Device(tf::DEVICE_GPU).Build(), name,
-      [](tf::OpKernelConstruction* context) -> tf::OpKernel* {
-        return new CudaOp(Op(kOp), context);
-      });
+  tf::kernel_factory::OpKernelRegistrar(tf::KernelDefBuilder(name).Device(tf::DEVICE_GPU).Build(),
+                                        name,
+                                        [](tf::OpKernelConstruction* context) -> tf::OpKernel* {
+                                          return new CudaOp(Op(kOp), context);
+                                        });
 }
 
 template <int... kOps>

@@ -1,0 +1,1 @@
+"""Builds the native libraries and the wheels."""
