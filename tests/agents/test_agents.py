@@ -60,6 +60,7 @@ def test_export_and_checkpoint_hold_the_trained_policy(trained):
             np.testing.assert_allclose(loaded, live, rtol=1e-5)
 
 
+@pytest.mark.usefixtures("no_export")
 def test_a_resumed_run_ends_bit_for_bit_the_same(trained, tmp_path):
     _, directory = trained
     copy = shutil.copytree(directory, tmp_path / "copy")
@@ -97,6 +98,7 @@ def test_other_spaces(tmp_path, agent, kind, action_shape):
         assert last_checkpoint(tmp_path)["arrays"]["loop"]["columns/observation"].dtype == np.uint8
 
 
+@pytest.mark.usefixtures("no_export")
 def test_the_gaussian_actor_learns(tmp_path):
     run = train(
         tmp_path,

@@ -18,6 +18,8 @@ from rlops.agents import RunError, load_run, train
 from rlops.agents.checkpoints import RunDirectory
 from tests.agents.fakes import SMALL_REPLAY, Faulty, checkpoint_files, last_checkpoint
 
+pytestmark = pytest.mark.usefixtures("no_export")
+
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "run_v1"
 OPTIONS = dict(
     agent="dqn", env="Faulty-v0", steps=480, eval_every=32, eval_episodes=1, settings=SMALL_REPLAY

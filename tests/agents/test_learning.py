@@ -2,17 +2,17 @@
 
 import pytest
 
-from rlops._core import loader
 from rlops.agents import train
+from tests.backends import BACKENDS
 
 
-@pytest.mark.parametrize("agent, kernel", [("ppo", "Return"), ("c51", "Categorical")])
+@pytest.mark.parametrize("agent, kernel", [("ppo", "RlopsGae"), ("c51", "RlopsCategoricalTarget")])
 def test_learns_cartpole(tmp_path, agent, kernel):
     run = train(
         tmp_path, agent=agent, env="CartPole-v1", steps=40_000, eval_every=4096, stop_at=200
     )
     assert run.result["mean_return"] >= 150
     assert run.step < 40_000
-    if not loader.PURE:
+    if "native" in BACKENDS:
         assert run.result["backend"] == "native"
-        assert any(kernel in op for op in run.result["native_ops"])
+        assert kernel in run.result["native_ops"]

@@ -33,6 +33,7 @@ def command(text):
     return main(["train", *text.split()])
 
 
+@pytest.mark.usefixtures("no_export")
 def test_a_run_leaves_its_logs_pictures_and_result(tmp_path, capsys):
     with rlops.backend("graph"):
         assert command(f"--agent c51 --env CartPole-v1 {SHORT}") == 0
@@ -60,6 +61,7 @@ def test_a_run_leaves_its_logs_pictures_and_result(tmp_path, capsys):
     )
 
 
+@pytest.mark.usefixtures("no_export")
 def test_a_seed_repeats(tmp_path):
     for out, seed in ("a", 1), ("b", 1), ("c", 2):
         assert command(f"--agent dqn --env CartPole-v1 {SHORT} --seed {seed} --out {out}") == 0
@@ -134,5 +136,5 @@ sys.exit(main(["train", "--agent", "dqn", "--env", "CartPole-v1"]))
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
     assert done.returncode == 1
     assert all(f"  {name} " in done.stdout for name in AGENTS)
-    assert "TensorFlow" in done.stdout
+    assert "self-test" in done.stdout
     assert "Install rlops with its agents extra" in done.stderr.splitlines()[-1]
