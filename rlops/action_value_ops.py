@@ -151,7 +151,7 @@ def double_qlearning(
     """
     target, best_action = greedy_target(r_t, pcont_t, q_t_value, q_t_selector, legal_actions_mask_t)
     loss, extra = _regress(q_tm1, a_tm1, target, huber_delta)
-    return LossOutput(loss, DoubleQExtra(*extra, best_action))
+    return LossOutput(loss, DoubleQExtra(target, extra.td_error, best_action))
 
 
 @checked(**_STEP, q_t="B A", action_gap_scale=Real("()", UNIT), legal_actions_mask_t=Mask("B A"))
@@ -274,7 +274,7 @@ def sarse(
     """
     target = bootstrap(r_t, pcont_t, expectation(probs_a_t, q_t))
     if debug:
-        slack = 1e-2 if current().dtype.size == 2 else 1e-5
+        slack = 1e-2 if current().dtype in (tf.float16, tf.bfloat16) else 1e-5
         holds = (tf.abs(tf.reduce_sum(probs_a_t, -1) - 1) <= slack) | tf.equal(pcont_t, 0)
         target = require(holds, target, "probs_a_t", "must sum to 1 in each row")
     return _regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)

@@ -148,7 +148,7 @@ def retrace_from_importance_weights(
     like, steps = q_values, (log_rhos, discounts, rewards, q_values)
     if like.shape.rank == 2:
         following = successor_values(values, bootstrap_value, truncated, next_values)
-        return _returns(*steps, following, lambda_, truncated)
+        return _returns(log_rhos, discounts, rewards, q_values, following, lambda_, truncated)
     lambda_ = tf.broadcast_to(lambda_, tf.shape(like)[:2])
     values, lambda_, truncated, next_values = (
         x if x is None else to_columns(x, like) for x in (values, lambda_, truncated, next_values)

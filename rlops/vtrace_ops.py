@@ -131,8 +131,8 @@ def vtrace_from_logits(
     )
     log_rhos = target - behaviour
     options = (lambda_, clip_rho_threshold, clip_pg_rho_threshold, truncated, next_values)
-    returns = vtrace(log_rhos, discounts, rewards, values, bootstrap_value, *options)
-    return VTraceFromLogitsReturns(*returns, log_rhos, behaviour, target)
+    vs, advantages = vtrace(log_rhos, discounts, rewards, values, bootstrap_value, *options)
+    return VTraceFromLogitsReturns(vs, advantages, log_rhos, behaviour, target)
 
 
 @checked(

@@ -89,9 +89,17 @@ def one_hot(indices: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
 def pick(
     values: tf.Tensor, indices: tf.Tensor, axis: int = -1, keep: tf.Tensor | None = None
 ) -> tf.Tensor:
-    """`take` with no check: an index out of range gives 0. Rows in `keep` are summed whole."""
-    # A select and a sum, since gather's gradient is a scatter, which XLA and TPUs run slowly.
-    chosen = one_hot(indices, size(values, axis))
+    """`take` with no check: an index out of range gives 0, but rows in `keep` keep a gradient."""
+    count, batch = size(values, axis), indices.shape
+    known = values.shape.is_fully_defined() and batch.is_fully_defined()
+    if known and count and values.shape[:axis] == batch and not tf.executing_eagerly():
+        # Far faster than the sum below once traced, but its gradient needs shapes and many ops.
+        inside = _in_range(indices, count)
+        rows = tf.gather(values, select(inside, indices), axis=batch.rank, batch_dims=batch.rank)
+        inside = inside if keep is None else inside | keep
+        inside = inside[..., None] if axis == -2 else inside
+        return inside & rows if values.dtype.is_bool else select(inside, rows)
+    chosen = one_hot(indices, count)
     if keep is not None:
         chosen |= keep[..., None]
     if axis == -2:
@@ -128,7 +136,7 @@ def take(
     valid = _in_range(indices, size(values, axis))
     if used is not None:
         indices, valid = select(used, indices, -1), valid | ~used
-    # A bad row keeps all its entries, so that its NaN reaches their gradient too.
+    # A bad row stays connected, so that its NaN reaches the gradient too.
     taken = pick(values, indices, axis, ~valid)
     return require(valid[..., None] if axis == -2 else valid, taken, argument, INDEX_RULE)
 
@@ -147,23 +155,23 @@ def take_greedy(
     Ties go to the first action. NaN in a legal entry of `selector` gives NaN. A row with no legal
     action is a fault of `argument` where `used` is true or None; it gives NaN and action 0.
     """
-    actions = size(selector, -1)
     scores = select(legal, tf.stop_gradient(selector), -np.inf)
-    best = tf.equal(scores, tf.reduce_max(scores, -1, keepdims=True))
+    action = tf.argmax(scores, -1, tf.int32)
+    found = ~tf.reduce_any(tf.math.is_nan(scores), -1)
     if legal is not None:
-        best &= legal
-    # One reduction finds the first maximum, and NaN (−1), and an empty row (past the end).
-    ranks = tf.where(tf.math.is_nan(scores), -1, tf.where(best, tf.range(actions), actions))
-    first = tf.reduce_min(ranks, -1)
-    found = (first >= 0) & (first < actions)
-    action = select(found, first)
+        # Legal scores of −inf tie with the illegal ones.
+        first_legal = tf.argmax(tf.cast(legal, tf.int32), -1, tf.int32)
+        action = tf.where(pick(legal, action), action, first_legal)
+        any_legal = tf.reduce_any(legal, -1)
+        found &= any_legal
+    action = select(found, action)
 
     def per_row(flags: tf.Tensor) -> tf.Tensor:
         return flags[..., None] if axis == -2 else flags
 
     value = select(per_row(found), pick(values, action, axis), np.nan)
     if legal is not None:
-        allowed = first < actions if used is None else (first < actions) | ~used
+        allowed = any_legal if used is None else any_legal | ~used
         value = require(per_row(allowed), value, argument, LEGAL_RULE)
     return value, action
 

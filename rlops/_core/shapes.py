@@ -218,7 +218,8 @@ class Sizes:
         return tf.concat(pieces, 0)
 
     def _mismatch(self, argument: str, options: Sequence[Pattern], shape: StaticShape) -> str:
-        wanted, sources = [], {}
+        wanted = []
+        sources: dict[str, str] = {}
         for option in options:
             sizes = self._static_shape(tuple(axis._replace(broadcasts=False) for axis in option))
             informative = sizes and any(size is not None for size in sizes)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from rlops._core import backend
-from rlops._core.math import bootstrap, gated, size, weighted
+from rlops._core.math import gated, size, weighted
 
 _Scan = Callable[..., tf.Tensor]
 
@@ -36,8 +36,11 @@ def iterate(
     return stacked if known else stacked[:-1]
 
 
-def _loop(x: tf.Tensor, a: tf.Tensor, initial: tf.Tensor, reverse: bool) -> tf.Tensor:
-    return iterate(lambda y, x_t, a_t: bootstrap(x_t, a_t, y), initial, (x, a), reverse)
+def _loop(x: tf.Tensor, a: tf.Tensor, initial: tf.Tensor, *, reverse: bool) -> tf.Tensor:
+    def step(y: tf.Tensor, x_t: tf.Tensor, a_t: tf.Tensor) -> tf.Tensor:
+        return x_t + tf.raw_ops.MulNoNan(x=y, y=a_t)
+
+    return iterate(step, initial, (x, a), reverse)
 
 
 # Eager steps cost many times more than traced ones.
@@ -72,7 +75,7 @@ def recurrence(x: tf.Tensor, a: tf.Tensor, initial: tf.Tensor, *, reverse: bool)
     @tf.custom_gradient
     def scan(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple[tf.Tensor, ...]]]:
         loop = _traced_loop if tf.executing_eagerly() else _loop
-        result = loop(*map(tf.stop_gradient, inputs), reverse)
+        result = loop(*map(tf.stop_gradient, inputs), reverse=reverse)
         result.set_shape(x.shape)
         # `y` and not `result`, since only `y` carries this gradient into higher derivatives.
         return result, lambda g: _adjoint(recurrence.graph, a, initial, y, g, reverse)
