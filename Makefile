@@ -27,6 +27,7 @@ with_nvcc = NVCC="$(or $(NVCC),$(abspath $(CUDA))/bin/nvcc)"
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
+.PHONY: sanitize fuzz stress bench
 .PHONY: help demo learn bench-replay native test lint wheels check-install check-wheels clean
 .PHONY: cuda check-cuda test-cuda
 
@@ -67,6 +68,20 @@ bench-replay: $(call needs,agents) ## Measure the memory and insertion time of a
 
 test: $(call needs,test) $(needs_rlax) native ## Run the tests; ARGS= goes to pytest
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest -n 2 $(ARGS)
+
+sanitize: ## Test the kernels under the address, undefined-behaviour and thread sanitizers
+	$(PYTHON) -m tools.sanitize
+
+fuzz: ## Fuzz the kernels; needs clang; FUZZ_SECONDS=600
+	$(PYTHON) -m tools.sanitize --fuzz $(or $(FUZZ_SECONDS),600)
+
+stress: $(call needs,test) native ## Check memory over 100,000 calls, and 2^31 elements; needs 18 GB
+	$(PY) -m pytest tests/native -m slow
+
+bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl and rlax, into out/bench
+	RLOPS_RLAX_PYTHON="$(rlax_python)" $(PY) -m benchmarks.compare $(ARGS)
+	$(PY) -m benchmarks.scaling
+	$(PY) -m benchmarks.training_step
 
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 

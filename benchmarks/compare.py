@@ -28,7 +28,7 @@ def main() -> None:
     workloads = [w for w in WORKLOADS if re.search(args.only, w.title)]
     contenders = [c for c in (*report.TRACED, *report.EAGER) if not re.search(args.skip, c)]
     machine = {"processor": _processor()}
-    for process in (worker(False), worker(True)):
+    for process in (worker(False, False), worker(True, False)):
         machine |= process.ask("versions")
     rows = measure(workloads, contenders, args.rounds)
 

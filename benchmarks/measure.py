@@ -15,16 +15,21 @@ from benchmarks.workloads import Workload
 NATIVE = "rlops native"
 SECONDS_A_ROUND = 0.04
 
+# Allocators that keep freed memory would hide a call's peak, so it is measured in a process where
+# they return it. oneDNN is off there because it brings such an allocator.
+_UNCACHED_MEMORY = {"TF_ENABLE_ONEDNN_OPTS": "0", "MALLOC_MMAP_THRESHOLD_": "16384"}
+
 
 @functools.cache
-def worker(in_jax: bool) -> Worker:
+def worker(in_jax: bool, for_memory: bool) -> Worker:
+    environment = _UNCACHED_MEMORY if for_memory else {}
     if in_jax:
-        return Worker(os.environ["RLOPS_RLAX_PYTHON"], "benchmarks.jax_contenders")
-    return Worker(sys.executable, "benchmarks.tensorflow_contenders")
+        return Worker(os.environ["RLOPS_RLAX_PYTHON"], "benchmarks.jax_contenders", environment)
+    return Worker(sys.executable, "benchmarks.tensorflow_contenders", environment)
 
 
-def _worker_of(contender: str) -> Worker:
-    return worker(contender in ("rlax", "JAX scatter"))
+def _worker_of(contender: str, for_memory: bool = False) -> Worker:
+    return worker(contender in ("rlax", "JAX scatter"), for_memory)
 
 
 def _summary(times: Sequence[float]) -> dict[str, float]:
@@ -65,7 +70,7 @@ def measure(workloads: Sequence[Workload], contenders: Sequence[str], rounds: in
         row[contender] = {
             "called": _summary([called for called, _ in times]),
             "net": _summary([called - empty for called, empty in times]),
-            "memory": _worker_of(contender).ask("memory", workload, contender),
+            "memory": _worker_of(contender, for_memory=True).ask("memory", workload, contender),
         }
     for process in {_worker_of(contender) for contender in contenders}:
         process.ask("forget")

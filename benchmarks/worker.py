@@ -83,7 +83,10 @@ class Server:
         return median_time(call, seconds), median_time(empty, seconds / 2)
 
     def memory(self, workload: Workload, contender: str) -> float | None:
-        return peak_memory(self._calls[workload, contender][0])
+        self.prepare(workload, contender)
+        call, _ = self._calls.pop((workload, contender))
+        peaks = [peak for _ in range(3) if (peak := peak_memory(call)) is not None]
+        return statistics.median(peaks) if peaks else None
 
     def forget(self) -> None:
         self._calls.clear()
@@ -92,9 +95,13 @@ class Server:
 class Worker:
     """Calls a `Server`'s methods in another interpreter, which ends when this process does."""
 
-    def __init__(self, python: str, module: str) -> None:
-        command = [python, "-m", "benchmarks.worker", module]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    def __init__(self, python: str, module: str, environment: dict[str, str]) -> None:
+        self._process = subprocess.Popen(
+            [python, "-m", "benchmarks.worker", module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | environment,
+        )
 
     def ask(self, method: str, *arguments: Any) -> Any:
         assert self._process.stdin and self._process.stdout
