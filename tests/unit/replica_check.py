@@ -38,6 +38,25 @@ def evaluate(x, mask, across):
     return values, tape.gradient(total, parameters)
 
 
+def check_statistics(strategy):
+    """Every replica's copy of a running statistic counts 1, 2 and 6."""
+    x, mask = tf.constant([[1.0, 2.0, 9.0], [6.0, 9.0, 9.0]]), tf.constant([[1, 1, 0], [1, 0, 0]])
+    with strategy.scope():
+        moments, head = rlops.RunningMoments(), rlops.PopArt(1, step_size=0.5)
+
+    def on_replica():
+        i = tf.distribute.get_replica_context().replica_id_in_sync_group
+        moments.update(x[i], mask[i], across_replicas=True)
+        head.update(x[i], mask=mask[i], across_replicas=True)
+
+    tf.function(lambda: strategy.run(on_replica))()
+    std = np.std([1, 2, 6])
+    variables = (*moments.moments, head.shift, head.scale, head.b)
+    for variable, expected in zip(variables, (3, 3, std**2, 3, std, -3 / std), strict=True):
+        copies = [copy.numpy() for copy in strategy.experimental_local_results(variable)]
+        np.testing.assert_allclose(np.ravel(copies), [expected] * 2, 1e-6)
+
+
 def main():
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
@@ -61,6 +80,7 @@ def main():
             np.testing.assert_allclose(values, [joined_values] * 2, atol=1e-12)
             np.testing.assert_allclose(gradients, joined_gradients, atol=1e-12)
 
+    check_statistics(strategy)
     with strategy.scope(), pytest.raises(ValueError, match=r"inside strategy\.run"):
         rlops.masked_mean(x, None, across_replicas=True)
 

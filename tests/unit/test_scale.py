@@ -1,8 +1,6 @@
 """Precision and state of the transforms, histograms, moments and PopArt."""
 
 import decimal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -156,34 +154,3 @@ def test_popart_refuses():
         rlops.art(head.state, [1.0], [0], 0.1, 2.0, 1.0)
     head.update([np.nan], [-7], mask=[False])
     assert head.shift.numpy().tolist() == [0, 0]
-
-
-TWO_REPLICAS = """
-import numpy as np, tensorflow as tf, rlops
-cpu, = tf.config.list_physical_devices("CPU")
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-x, mask = tf.constant([[1., 2., 9.], [6., 9., 9.]]), tf.constant([[1, 1, 0], [1, 0, 0]])
-with strategy.scope():
-    normalizer, head = rlops.RunningMoments(), rlops.PopArt(1, step_size=0.5)
-
-def step():
-    i = tf.distribute.get_replica_context().replica_id_in_sync_group
-    normalizer.update(x[i], mask[i], across_replicas=True)
-    head.update(x[i], mask=mask[i], across_replicas=True)
-
-tf.function(lambda: strategy.run(step))()
-std = np.std([1, 2, 6])
-for variable, expected in [
-    (normalizer.count, 3), (normalizer.mean, 3), (normalizer.variance, std**2),
-    (head.shift, 3), (head.scale, std), (head.b, -3 / std),
-]:
-    copies = strategy.experimental_local_results(variable)
-    np.testing.assert_allclose(np.ravel([c.numpy() for c in copies]), [expected] * 2, 1e-6)
-"""
-
-
-def test_statistics_across_replicas_with_unequal_masks():
-    """In a process of its own, since devices cannot be added once TensorFlow has started."""
-    done = subprocess.run([sys.executable, "-c", TWO_REPLICAS], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
