@@ -7,7 +7,7 @@ from tests.reference.common import held, times
 
 
 def _standard_normal(shape, seed):
-    return tf.random.stateless_normal(shape, [0, seed]).numpy()
+    return tf.random.stateless_normal(shape, [0, seed]).numpy().astype(float)
 
 
 def add_gaussian_noise(action, stddev, seed):
