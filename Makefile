@@ -29,7 +29,7 @@ with_nvcc = NVCC="$(or $(NVCC),$(abspath $(CUDA))/bin/nvcc)"
 .NOTPARALLEL:
 .PHONY: sanitize fuzz stress bench
 .PHONY: help demo learn bench-replay native test lint wheels check-install check-wheels clean
-.PHONY: cuda check-cuda test-cuda
+.PHONY: cuda check-cuda test-cuda docs
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -82,6 +82,9 @@ bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl and rla
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(PY) -m benchmarks.compare $(ARGS)
 	$(PY) -m benchmarks.scaling
 	$(PY) -m benchmarks.training_step
+
+docs: $(call needs,docs) ## Build the manual into out/site; any warning fails
+	RLOPS_BACKEND=graph NO_MKDOCS_2_WARNING=1 $(in_venv) python -m mkdocs build
 
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 

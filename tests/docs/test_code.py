@@ -1,0 +1,45 @@
+"""The code in the manual and the examples runs."""
+
+import runpy
+import sys
+
+import pytest
+
+from tests.docs.pages import PAGES, ROOT, for_each, needs_docs, run_blocks
+
+pytestmark = needs_docs
+
+# tests/unit/test_autoreset.py runs this page, and checks what its rollouts give.
+RUN_ELSEWHERE = ROOT / "docs/episodes.md"
+WITH_CODE = [p for p in PAGES if p != RUN_ELSEWHERE and "```python" in p.read_text("utf-8")]
+
+
+@pytest.fixture(autouse=True)
+def in_a_temporary_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@for_each("page", WITH_CODE)
+def test_page(page):
+    run_blocks(page)
+
+
+@for_each("example", sorted(ROOT.glob("examples/*.py")))
+def test_example(example, monkeypatch):
+    """As `python examples/NAME.py`, but in this process, to save importing TensorFlow again."""
+    monkeypatch.setattr(sys, "argv", [str(example)])
+    monkeypatch.syspath_prepend(example.parent)
+    try:
+        runpy.run_path(str(example), run_name="__main__")
+    except SystemExit as stop:
+        assert not stop.code
+
+
+def test_blocks_share_names_and_a_failure_gives_its_line(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "```python\nx = 0\n```\n```sh\nls -l\n```\n- Item\n  ```python\n  1 / x\n  ```\n"
+    )
+    with pytest.raises(ZeroDivisionError) as raised:
+        run_blocks(page)
+    assert raised.traceback[-1].lineno + 1 == 9
