@@ -99,7 +99,8 @@ lint: $(call needs,dev) ## Check style, types and the order of imports
 wheels: $(call needs,dev) $(needs_nvcc) ## Build the sdist and the wheels into dist/; WHEELS= picks some
 	$(with_nvcc) $(PY) -m tools.wheels $(WHEELS)
 
-check_packaging = RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest tests/packaging
+check_packaging = RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest tests/packaging \
+  -n 2 --dist loadgroup
 
 check-install: $(call needs,dev) $(needs_tools) ## Install by Bazel, git and the x86-64 wheel, and test each
 	$(check_packaging) -m "slow and not release" --durations=10 $(ARGS)
