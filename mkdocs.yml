@@ -57,7 +57,7 @@ plugins:
             docstring_options: {returns_multiple_items: false, returns_named_value: false}
             docstring_section_style: list
             extensions: [tools/docs_docstrings.py]
-            filters: ["!^_"]
+            filters: ["!^_", "^__call__$"]
             inherited_members: true
             members_order: source
             merge_init_into_class: true

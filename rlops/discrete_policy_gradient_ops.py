@@ -34,6 +34,7 @@ class DiscretePolicyEntropyExtra(NamedTuple):
 
 
 SequenceAdvantageActorCriticExtra = actor_critic.ActorCriticExtra
+"""The `extra` of `sequence_advantage_actor_critic_loss`, which describes its fields."""
 
 
 class _Policy:

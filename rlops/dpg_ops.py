@@ -21,6 +21,7 @@ _USAGE = """
     gradients = tape.gradient(loss, actor.trainable_variables)"""
 
 dpg_qlearning = td_learning
+"""The critic's loss: `td_learning`, on the values of the action taken and the target actor's."""
 
 
 class DPGExtra(NamedTuple):

@@ -164,8 +164,8 @@ def episodic_memory_intrinsic_rewards(
       name: name scope.
 
     Returns:
-      `rewards` `[B]`, and the `state`: `memory` `[M, D]`, `next_memory_index` `[]`, `distance_sum`
-      `[]` and `distance_count` `[]`.
+      `rewards` `[B]`, and the `state` with `memory` `[M, D]`, `next_memory_index` `[]`,
+      `distance_sum` `[]` and `distance_count` `[]`.
 
     >>> _, state = episodic_memory_intrinsic_rewards([[3.]], 1, 1.)
     >>> episodic_memory_intrinsic_rewards([[3.], [9.]], 1, 1., state).rewards.numpy().round()

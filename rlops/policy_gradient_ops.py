@@ -36,6 +36,7 @@ class PolicyEntropyExtra(NamedTuple):
 
 
 SequenceA2CExtra = actor_critic.ActorCriticExtra
+"""The `extra` of `sequence_a2c_loss`, which describes its fields."""
 
 
 def _read(

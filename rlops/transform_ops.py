@@ -202,10 +202,14 @@ def compose_tx(*pairs: TxPair) -> TxPair:
 
 
 IDENTITY_PAIR = TxPair(tf.identity, tf.identity)
+"""No transform."""
 SIGNED_HYPERBOLIC_PAIR = TxPair(signed_hyperbolic, signed_parabolic)
+"""R2D2's transform, which grows like a square root."""
 SIGNED_LOGP1_PAIR = TxPair(signed_logp1, signed_expm1)
+"""Dreamer's symlog and symexp."""
 HYPERBOLIC_SIN_PAIR = TxPair(tf.asinh, tf.sinh)
-# From a discount to the logarithm of its horizon 1 / (1 − γ).
+"""The inverse hyperbolic sine, which grows like a logarithm."""
 DISCOUNT_TRANSFORM_PAIR = TxPair(
     lambda x: -tf.math.log1p(tf.negative(x)), lambda x: -tf.math.expm1(tf.negative(x))
 )
+"""From a discount to the logarithm of its horizon 1 / (1 − γ)."""

@@ -133,13 +133,13 @@ def _instruction_set() -> str | None:
 def build_info() -> dict[str, Any]:
     """What loaded, the instruction set in use, and why anything did not load.
 
-    Returns:
-      A dict of plain values:
-        `version`, `tensorflow`, `numpy`, `python`, `platform`: what is running.
-        `native`: whether the CPU library loaded.
-        `instruction_set`: "baseline", "avx2" or "avx512"; None without the library.
-        `problem`: why the CPU library did not load and how to mend that; else None.
-        `libraries`: `path`, `loaded`, `problem` and `built_with` for each library, by device.
+    The result is a dict of plain values:
+
+    - `version`, `tensorflow`, `numpy`, `python`, `platform`: what is running.
+    - `native`: whether the CPU library loaded.
+    - `instruction_set`: "baseline", "avx2" or "avx512"; None without the library.
+    - `problem`: why the CPU library did not load and how to mend that; else None.
+    - `libraries`: `path`, `loaded`, `problem` and `built_with` for each library, by device.
 
     >>> info = build_info()
     >>> info["native"] == (info["problem"] is None)
