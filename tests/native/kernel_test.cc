@@ -93,6 +93,10 @@ void TestFormulas(Op op) {
       if (!is_batch && (size == 0 || size > 300)) continue;
       Sizes sizes = {{'T', 5}, {'B', 3}, {'A', 4}, {'K', 6}, {'P', 19}, {'N', 9}, {'M', 7}};
       sizes[letter] = size;
+      // Short rows are reduced many at a time.
+      if (letter == 'A') sizes['B'] = 19;
+      // V-trace takes narrow batches many steps at a time.
+      if (letter == 'B' && size < 20) sizes['T'] = 70;
       for (int repeat = 0; repeat < (size > 300 ? 2 : 6); ++repeat) {
         const Problem problem = RandomProblem(op, sizes, seed++);
         const Formulas expected(problem, sizes);

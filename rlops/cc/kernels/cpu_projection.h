@@ -3,8 +3,6 @@
 #ifndef RLOPS_CC_KERNELS_CPU_PROJECTION_H_
 #define RLOPS_CC_KERNELS_CPU_PROJECTION_H_
 
-#include <utility>
-
 #include "rlops/cc/kernels/cpu_support.h"
 #include "rlops/cc/kernels/distributions.h"
 
@@ -15,43 +13,6 @@ namespace {
 template <typename V>
 V Spoils(V atoms, V probs) {
   return atoms == atoms ? V{} : (probs == 0 ? V{} : Splat<V>(1));
-}
-
-// From `a` and `b` joined, lanes kFirst and kFirst + kOdd, then the same kStep further on, and so
-// on.
-template <int kFirst, int kStep, int kOdd, typename V, int... i>
-V Shuffle(V a, V b, std::integer_sequence<int, i...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (kFirst + i / 2 * kStep + i % 2 * kOdd)...);
-#else
-  return __builtin_shuffle(a, b, Ints<V>{(kFirst + i / 2 * kStep + i % 2 * kOdd)...});
-#endif
-}
-
-// Writes a[0], b[0], a[1], b[1], ...
-template <typename V>
-void StorePairs(Scalar<V>* to, V a, V b) {
-  constexpr int kLanes = kWidth<V>;
-  if constexpr (kLanes > 1) {
-    constexpr std::make_integer_sequence<int, kLanes> kEach;
-    Store(to, Shuffle<0, 1, kLanes>(a, b, kEach));
-    Store(to + kLanes, Shuffle<kLanes / 2, 1, kLanes>(a, b, kEach));
-  } else {
-    to[0] = a;
-    to[1] = b;
-  }
-}
-
-// from[0] + from[1], from[2] + from[3], ...
-template <typename V>
-V SumPairs(const Scalar<V>* from) {
-  const V a = Load<V>(from), b = Load<V>(from + kWidth<V>);
-  if constexpr (kWidth<V> > 1) {
-    constexpr std::make_integer_sequence<int, kWidth<V>> kEach;
-    return Shuffle<0, 4, 2>(a, b, kEach) + Shuffle<1, 4, 2>(a, b, kEach);
-  } else {
-    return a + b;
-  }
 }
 
 // Projects rows of `count` atoms, one after another.
@@ -95,7 +56,9 @@ class Projector {
     WithWidth<V>(bins, [&](auto lanes) {
       using W = decltype(lanes);
       ForRow<W>(bins, [&](int64_t k, auto) {
-        Store(result + k, SumPairs<W>(sums + 2 * k + 1) + poison);
+        Store(result + k, CombinePairs(Load<W>(sums + 2 * k + 1),
+                                       Load<W>(sums + 2 * k + 1 + kWidth<W>), kPlus) +
+                              poison);
       });
     });
   }

@@ -8,8 +8,51 @@
 namespace rlops {
 namespace {
 
-// The one scan. Lanes and threads take columns; rows are read whole, in the order of memory.
+// Takes step t of `width` columns, whose sums so far are in `carried`.
 template <typename T, typename Estimator>
+void ScanRow(const Estimator& e, int64_t t, int64_t begin, int64_t width, T* carried) {
+  ForLanes<Widest<T>>(0, width, [&](auto lanes, int64_t j) {
+    using V = decltype(lanes);
+    const auto step = e.template Read<V>(t, begin + j);
+    const V later = Load<V>(carried + j), sum = Bootstrap(step.x, step.a, later);
+    Store(carried + j, sum);
+    e.Write(t, begin + j, step, sum, later);
+  });
+}
+
+constexpr int kNarrowRows = 32;
+
+// Takes kNarrowRows steps, down to `first`, of a batch that is narrower than a vector. Read and
+// Write run across the ends of rows to fill their lanes, so no row may be special to them.
+template <typename T, typename Estimator>
+void ScanNarrowRows(const Estimator& e, int64_t first, T* carried) {
+  using V = Widest<T>;
+  constexpr int kLanes = kWidth<V>;
+  const int64_t width = e.columns, count = kNarrowRows * width;
+  decltype(e.template Read<V>(0, 0)) steps[kNarrowRows];
+  alignas(64) T a[kNarrowRows * kLanes], sums[(kNarrowRows + 1) * kLanes];
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto step = steps[i / kLanes] = e.template Read<V>(first, i);
+    Store(sums + i, step.x);
+    Store(a + i, step.a);
+  }
+  ForLanes<V>(0, width, [&](auto lanes, int64_t j) {
+    using U = decltype(lanes);
+    U sum = Load<U>(carried + j);
+    Store(sums + count + j, sum);
+    for (int64_t i = count - width + j; i >= 0; i -= width) {
+      Store(sums + i, sum = Bootstrap(Load<U>(sums + i), Load<U>(a + i), sum));
+    }
+    Store(carried + j, sum);
+  });
+  for (int64_t i = 0; i < count; i += kLanes) {
+    e.Write(first, i, steps[i / kLanes], Load<V>(sums + i), Load<V>(sums + i + width));
+  }
+}
+
+// The one scan. Lanes and threads take columns; rows are read whole, in the order of memory.
+// kCostly marks a backward estimator whose Read is worth ScanNarrowRows.
+template <typename T, bool kCostly = false, typename Estimator>
 Faults Scan(const Operands& operands, Estimator e, bool reverse, double nanoseconds) {
   static constexpr int64_t kBlock = 16384 / sizeof(T), kCacheLine = 64 / sizeof(T);
   if (e.steps == 0) return 0;
@@ -18,15 +61,12 @@ Faults Scan(const Operands& operands, Estimator e, bool reverse, double nanoseco
     for (; begin < end; begin += kBlock) {
       const int64_t width = AtMost(end - begin, kBlock);
       for (int64_t j = 0; j < width; ++j) carried[j] = e.template Initial<T>(begin + j);
-      for (int64_t i = 0; i < e.steps; ++i) {
-        const int64_t t = reverse ? e.steps - 1 - i : i;
-        ForLanes<Widest<T>>(0, width, [&](auto lanes, int64_t j) {
-          using V = decltype(lanes);
-          const auto step = e.template Read<V>(t, begin + j);
-          const V later = Load<V>(carried + j), sum = Bootstrap(step.x, step.a, later);
-          Store(carried + j, sum);
-          e.Write(t, begin + j, step, sum, later);
-        });
+      for (int64_t left = e.steps; left > 0; --left) {
+        ScanRow(e, reverse ? left - 1 : e.steps - left, begin, width, carried);
+        if constexpr (kCostly) {
+          if (e.columns >= kWidth<Widest<T>> || e.lambda.rank == 1) continue;
+          while (left > kNarrowRows) ScanNarrowRows(e, (left -= kNarrowRows) - 1, carried);
+        }
       }
     }
     return Faults{0};
@@ -46,7 +86,7 @@ Faults RunGae(const Operands& operands) {
 
 template <typename T>
 Faults RunVtrace(const Operands& operands) {
-  return Scan<T>(operands, Vtrace<T>::From(Reader<T>(operands)), true, 0.7);
+  return Scan<T, true>(operands, Vtrace<T>::From(Reader<T>(operands)), true, 0.7);
 }
 
 template <typename T>

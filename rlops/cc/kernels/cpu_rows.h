@@ -2,31 +2,10 @@
 #ifndef RLOPS_CC_KERNELS_CPU_ROWS_H_
 #define RLOPS_CC_KERNELS_CPU_ROWS_H_
 
-#include "rlops/cc/kernels/cpu_loops.h"
+#include "rlops/cc/kernels/cpu_shuffles.h"
 
 namespace rlops {
 namespace {
-
-constexpr auto kPlus = [](auto a, auto b) { return a + b; };
-// With the running result as `b`, these pass over NaN.
-constexpr auto kLarger = [](auto a, auto b) { return a > b ? a : b; };
-constexpr auto kSmaller = [](auto a, auto b) { return a < b ? a : b; };
-
-template <typename V, typename Combine>
-Scalar<V> Reduce(V v, Combine combine) {
-  if constexpr (kWidth<V> == 1) {
-    return v;
-  } else if constexpr (sizeof(V) == 16 && kWidth<V> == 4) {
-    v = combine(v, V{v[2], v[3], v[0], v[1]});
-    return combine(v, V{v[1], v[0], v[3], v[2]})[0];
-  } else {
-    struct Halves {
-      Half<V> low, high;
-    };
-    const auto halves = BitCast<Halves>(v);
-    return Reduce(combine(halves.low, halves.high), combine);
-  }
-}
 
 // The sum of term(j) over a row.
 template <typename V, typename Term>
@@ -36,33 +15,52 @@ Scalar<V> SumRow(int64_t count, Term term) {
   return Reduce(sum, kPlus);
 }
 
-// The largest term(j) that is not NaN.
-template <typename V, typename Term>
-Scalar<V> MaxRow(int64_t count, Term term) {
-  V most = Splat<V>(-kInfinity<Scalar<V>>);
-  ForRow<V>(count, [&](int64_t j, auto) { most = kLarger(term(j), most); });
-  return Reduce(most, kLarger);
+// Each lane's largest legal entry that is not NaN. `legal` may be null.
+template <typename V>
+V LargestByLane(const Scalar<V>* row, const uint8_t* legal, int64_t count) {
+  const V lowest = Splat<V>(-kInfinity<Scalar<V>>);
+  V most = lowest;
+  ForRow<V>(count, [&](int64_t j, auto) {
+    V x = Load<V>(row + j);
+    if (legal) x = LoadFlags<V>(legal + j) ? x : lowest;
+    most = kLarger(x, most);
+  });
+  return most;
+}
+
+// Each lane's first legal index of `best`; −1 if it has a legal NaN, and `count` if neither.
+template <typename V, typename I = Ints<V>>
+I FirstByLane(const Scalar<V>* row, const uint8_t* legal, int64_t count, Scalar<V> best) {
+  const I none = Splat<I>(count);
+  I first = none;
+  ForRow<V>(count, [&](int64_t j, auto) {
+    const V x = Load<V>(row + j);
+    I rank = x == best ? Iota<I>() + Scalar<I>(j) : none;
+    rank = x != x ? Splat<I>(-1) : rank;
+    if (legal) rank = LoadFlags<V>(legal + j) ? rank : none;
+    first = kSmaller(rank, first);
+  });
+  return first;
 }
 
 // The first best legal action; −1 if a legal score is NaN, and `count` if no action is legal.
 template <typename V>
 int64_t GreedyAction(const Scalar<V>* scores, const uint8_t* legal, int64_t count) {
-  using I = Ints<V>;
-  const auto if_legal = [&](int64_t j, auto yes, auto no) {
-    if (!legal) return yes;
-    return LoadFlags<V>(legal + j) ? yes : no;
-  };
-  const Scalar<V> best = MaxRow<V>(count, [&](int64_t j) {
-    return if_legal(j, Load<V>(scores + j), Splat<V>(-kInfinity<Scalar<V>>));
-  });
-  const I none = Splat<I>(count);
-  I first = none;
-  ForRow<V>(count, [&](int64_t j, auto) {
-    const V score = Load<V>(scores + j);
-    const I rank = score == best ? Iota<I>() + Scalar<I>(j) : none;
-    first = kSmaller(if_legal(j, score != score ? Splat<I>(-1) : rank, none), first);
-  });
-  return Reduce(first, kSmaller);
+  const Scalar<V> best = Reduce(LargestByLane<V>(scores, legal, count), kLarger);
+  return Reduce(FirstByLane<V>(scores, legal, count, best), kSmaller);
+}
+
+// GreedyAction of as many rows as V has lanes.
+template <typename V>
+Ints<V> GreedyActions(const Scalar<V>* scores, const uint8_t* legal, int64_t count) {
+  const auto allowed = [&](int i) { return legal ? legal + i * count : nullptr; };
+  Scalar<V> best[kWidth<V>];
+  Store(best, ReduceEach<V>(
+                  [&](int i) { return LargestByLane<V>(scores + i * count, allowed(i), count); },
+                  kLarger));
+  return ReduceEach<Ints<V>>(
+      [&](int i) { return FirstByLane<V>(scores + i * count, allowed(i), count, best[i]); },
+      kSmaller);
 }
 
 // Softmax is exp(logit − most) / total. The total is NaN if a logit is NaN or +inf, or all −inf.
@@ -73,7 +71,7 @@ struct Normaliser {
 
 template <typename V>
 Scalar<V> Largest(const Scalar<V>* row, int64_t count) {
-  return MaxRow<V>(count, [&](int64_t j) { return Load<V>(row + j); });
+  return Reduce(LargestByLane<V>(row, nullptr, count), kLarger);
 }
 
 // Calls use(j, weights) with each vector of exp(logit − most).

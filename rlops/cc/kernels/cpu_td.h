@@ -19,11 +19,15 @@ Faults RunGreedyTarget(const Operands& operands) {
   return WithWidth<Widest<T>>(count, [&](auto lanes) {
     return ParallelFor(operands, r.Size('B'), 3 + 0.15 * count, [=](int64_t begin, int64_t end) {
       Faults faults = 0;
-      // Two loops: a row's search is one long chain, and short loops let more of them overlap.
-      for (int64_t i = begin; i < end; ++i) {
-        const uint8_t* allowed = legal ? legal + i * count : nullptr;
-        chosen[i] = GreedyAction<decltype(lanes)>(selector + i * count, allowed, count);
+      using V = decltype(lanes);
+      const auto allowed = [&](int64_t i) { return legal ? legal + i * count : nullptr; };
+      int64_t row = begin;
+      for (; row + kWidth<V> <= end; row += kWidth<V>) {
+        const Ints<V> best = GreedyActions<V>(selector + row * count, allowed(row), count);
+        Store(chosen + row, Convert<Vec<int32_t, kWidth<V>>>(best));
       }
+      for (; row < end; ++row)
+        chosen[row] = GreedyAction<V>(selector + row * count, allowed(row), count);
       for (int64_t i = begin; i < end; ++i) {
         T value = kNaN<T>;
         if (InRange(chosen[i], count)) {
