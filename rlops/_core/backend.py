@@ -14,6 +14,8 @@ from rlops._core import checks, cuda, device, loader
 
 _BACKENDS = ("auto", "native", "graph")
 _CHOSEN: contextvars.ContextVar[str | None] = contextvars.ContextVar("rlops_backend", default=None)
+# The choices of the open `with` blocks of all threads, oldest first.
+_OPEN: dict[int, str] = {}
 
 
 def _validated(choice: str, source: str) -> str:
@@ -27,7 +29,8 @@ def backend(choice: str) -> Iterator[None]:
     """Chooses how the calls inside a `with` block are computed, in this thread.
 
     The choice is made when a call is traced, and a `tf.function` keeps the one that it was traced
-    with. The environment variable `RLOPS_BACKEND` sets the default.
+    with. It reaches the replicas of `strategy.run`. The environment variable `RLOPS_BACKEND` sets
+    the default.
 
     Args:
       choice: `"auto"` takes native kernels where they can run, and stock TensorFlow ops elsewhere
@@ -40,15 +43,21 @@ def backend(choice: str) -> Iterator[None]:
     array([[0.5, 0.5]], dtype=float32)
     """
     token = _CHOSEN.set(_validated(choice, "backend: choice"))
+    _OPEN[id(token)] = choice
     try:
         yield
     finally:
+        del _OPEN[id(token)]
         _CHOSEN.reset(token)
 
 
 def chosen() -> str:
     """Returns the choice in force."""
-    return _CHOSEN.get() or _validated(os.environ.get("RLOPS_BACKEND") or "auto", "RLOPS_BACKEND")
+    choice = _CHOSEN.get()
+    if choice is None and _OPEN and tf.distribute.has_strategy():
+        # A strategy runs its replicas in threads of its own, which inherit no context.
+        choice = next(reversed(_OPEN.copy().values()), None)
+    return choice or _validated(os.environ.get("RLOPS_BACKEND") or "auto", "RLOPS_BACKEND")
 
 
 def _obstacle(op: str) -> str | None:

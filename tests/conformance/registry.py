@@ -21,6 +21,22 @@ PUBLIC = {
     if not name.startswith("_") and not inspect.ismodule(value)
 }
 CHECKS = set()
+BY_NAME = {case.name: case for case in CASES}
+# A few entries that between them run every native op.
+KERNEL_COVER = [
+    BY_NAME[name]
+    for name in (
+        "backward_q_sweep",
+        "categorical_dist_qlearning",
+        "double_qlearning",
+        "generalized_advantage_estimation",
+        "l2_project",
+        "lambda_returns",
+        "quantile_regression_loss",
+        "retrace_core",
+        "vtrace_from_logits",
+    )
+]
 
 
 def for_each_case(test):
@@ -28,3 +44,10 @@ def for_each_case(test):
     CHECKS.add(check)
     chosen = [case for case in CASES if check not in case.skip]
     return pytest.mark.parametrize("case", chosen, ids=[case.name for case in chosen])(test)
+
+
+def for_kernels_or_slowly(cases):
+    """Runs a costly test on `KERNEL_COVER`, and in `make test-deep` on the rest of `cases`."""
+    marks = {True: (), False: pytest.mark.slow}
+    params = [pytest.param(c, id=c.name, marks=marks[c in KERNEL_COVER]) for c in cases]
+    return pytest.mark.parametrize("case", params)

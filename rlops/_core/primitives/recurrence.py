@@ -1,5 +1,6 @@
 """The linear recurrence under every return estimator."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -8,6 +9,9 @@ from rlops._core import backend
 from rlops._core.math import gated, size, weighted
 
 _Scan = Callable[..., tf.Tensor]
+
+# The names under which tapes record the loop of stock ops, by `reverse`. No graph holds them.
+_LOOP_OPS = {False: "RlopsForwardLoop", True: "RlopsReverseLoop"}
 
 
 def iterate(
@@ -77,18 +81,32 @@ def recurrence(x: tf.Tensor, a: tf.Tensor, initial: tf.Tensor, *, reverse: bool)
         loop = _traced_loop if tf.executing_eagerly() else _loop
         result = loop(*map(tf.stop_gradient, inputs), reverse=reverse)
         result.set_shape(x.shape)
-        # `y` and not `result`, since only `y` carries this gradient into higher derivatives.
-        return result, lambda g: _adjoint(recurrence.graph, a, initial, y, g, reverse)
+        # Once traced, forward mode ignores a custom gradient and would give 0. It does follow this.
+        tf.__internal__.record_gradient(_LOOP_OPS[reverse], list(inputs), (), [result])
 
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            # Only `y` has a gradient in a graph, but forward mode comes here before `y` exists.
+            output = result if y is None else y
+            return _adjoint(recurrence.graph, a, initial, output, upstream, reverse)
+
+        return result, gradient
+
+    y = None
     y = scan(x, a, initial)
     return y
 
 
-@tf.RegisterGradient(recurrence.op)
-def _gradient(node: tf.Operation, upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+def _gradient(
+    scan: _Scan, reverse: bool | None, node: tf.Operation, upstream: tf.Tensor
+) -> tuple[tf.Tensor, ...]:
     _, a, initial = node.inputs
-    reverse = node.get_attr("reverse")
-    return _adjoint(recurrence.native, a, initial, node.outputs[0], upstream, reverse)
+    reverse = node.get_attr("reverse") if reverse is None else reverse
+    return _adjoint(scan, a, initial, node.outputs[0], upstream, reverse)
+
+
+tf.RegisterGradient(recurrence.op)(functools.partial(_gradient, recurrence.native, None))
+for _reverse, _name in _LOOP_OPS.items():
+    tf.RegisterGradient(_name)(functools.partial(_gradient, recurrence.graph, _reverse))
 
 
 def accumulate(x: tf.Tensor, a: tf.Tensor) -> tf.Tensor:

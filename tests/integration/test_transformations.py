@@ -1,0 +1,77 @@
+"""Jacobians, vectorised maps and forward mode, against the oracle and the plain gradient."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.conformance.case import leaves
+from tests.conformance.comparing import assert_close, assert_same_gradients
+from tests.conformance.registry import CASES, for_kernels_or_slowly
+
+each_case = for_kernels_or_slowly(case for case in CASES if case.floats)
+
+
+def flat_outputs(case, tensors):
+    outputs = map(tf.convert_to_tensor, leaves(case(tensors)))
+    floats = [tf.reshape(y, [-1]) for y in outputs if y.dtype.is_floating]
+    return tf.concat([tf.zeros([0], tf.float64), *floats], 0)
+
+
+def pulled_back(case, tensors, weights):
+    """The plain gradient of `weights · outputs`, which the conformance tests hold to the oracle."""
+    sources = {name: tensors[name] for name in case.floats}
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        outputs = flat_outputs(case, tensors)
+    gradients = tape.gradient(outputs, sources, tf.constant(weights), "zero")
+    return {name: tf.convert_to_tensor(g) for name, g in gradients.items()}
+
+
+@each_case
+def test_jacobian(case):
+    tensors, results = case.tensors(case.draw()), []
+    sources = {name: tensors[name] for name in case.floats}
+    for backend in case.backends():
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            outputs = flat_outputs(case, tensors)
+        jacobians = {k: j for k, j in tape.jacobian(outputs, sources).items() if j is not None}
+        weights = np.random.default_rng(0).normal(size=outputs.shape)
+        contracted = {name: np.tensordot(weights, j, 1) for name, j in jacobians.items()}
+        assert_same_gradients(contracted, pulled_back(case, tensors, weights), note=backend)
+        results.append(jacobians)
+    assert_same_gradients(results[0], results[-1])
+
+
+@each_case
+def test_vectorized_map(case):
+    """Values and per-example gradients, with every argument mapped."""
+    draws = [case.draw(seed) for seed in range(2)]
+    stacked = case.tensors({name: np.stack([d[name] for d in draws]) for name in draws[0]})
+    for backend in case.backends():
+        outputs, gradients = tf.vectorized_map(case.evaluate, stacked, warn=False)
+        for i, inputs in enumerate(draws):
+            assert_close([y[i] for y in outputs], case.expected(inputs), note=backend)
+            alone = case.evaluate(case.tensors(inputs))[1]
+            assert_same_gradients({k: g[i] for k, g in gradients.items()}, alone, note=backend)
+
+
+@each_case
+@pytest.mark.parametrize("mode", ["eager", "traced"])
+def test_forward_mode(case, mode):
+    tensors, rng = case.tensors(case.draw()), np.random.default_rng(0)
+    tangents = {name: tf.constant(rng.normal(size=tensors[name].shape)) for name in case.floats}
+
+    def push_forward(tensors):
+        primals = {name: tensors[name] for name in case.floats}
+        with tf.autodiff.ForwardAccumulator(primals, tangents) as accumulator:
+            outputs = flat_outputs(case, tensors)
+        return accumulator.jvp(outputs, "zero")
+
+    for backend in case.backends():
+        run = push_forward if mode == "eager" else tf.function(push_forward, autograph=False)
+        pushed = run(tensors).numpy()
+        weights = rng.normal(size=pushed.shape)
+        pulled = pulled_back(case, tensors, weights)
+        expected = sum(np.sum(pulled[name] * tangents[name]) for name in case.floats)
+        assert weights @ pushed == pytest.approx(expected, 1e-9, 1e-9), backend
