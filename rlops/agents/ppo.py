@@ -87,44 +87,49 @@ class PPO(OnPolicyAgent):
 
     def loss(self, batch: Minibatch) -> tuple[tf.Tensor, Metrics]:
         """The loss and diagnostics, as means over the unmasked steps of all replicas."""
-
-        def mean(x: tf.Tensor) -> tf.Tensor:
-            return rlops.masked_mean(tf.cast(x, tf.float32), batch.mask, across_replicas=True)
-
         log_prob, entropy = self.actor.assess(batch.observation, batch.action)
         advantage = rlops.normalize_advantages(batch.advantage, batch.mask, across_replicas=True)
         policy = rlops.ppo_policy_loss(
             log_prob, batch.log_prob, advantage, self.settings.clip_epsilon, mask=batch.mask
         )
         value_loss = 0.5 * (self.critic(batch.observation) - batch.value_target) ** 2
-        loss = mean(
+        loss = (
             policy.loss
             + self.settings.value_cost * value_loss
             - self.settings.entropy_cost * entropy
         )
-        return loss, {
-            "loss": loss,
-            "value_loss": mean(value_loss),
-            "entropy": mean(entropy),
-            "approx_kl": mean(policy.extra.approx_kl),
-            "clip_fraction": mean(policy.extra.clipped),
+        diagnostics = {
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "approx_kl": policy.extra.approx_kl,
+            "clip_fraction": policy.extra.clipped,
         }
+        # One mean for all, since each costs a round trip between the workers.
+        terms = tf.stack([loss, *map(tf.stop_gradient, diagnostics.values())])
+        mask = tf.broadcast_to(batch.mask, tf.shape(terms))
+        means = tf.unstack(rlops.masked_mean(terms, mask, axis=1, across_replicas=True))
+        return means[0], dict(zip(["loss", *diagnostics], means, strict=True))
 
     def gradients(self, batch: Minibatch) -> tuple[list[tf.Tensor], Metrics]:
         """The gradient of `loss` on every worker's `batch` joined, and its diagnostics."""
         distributed = self.strategy.num_replicas_in_sync > 1
         devices = len(self.strategy.extended.worker_devices) if distributed else 1
+        parameters = self.optimizer.parameters
 
-        def on_replica(batch: Minibatch) -> tuple[list[tf.Tensor], Metrics]:
+        def on_replica(batch: Minibatch) -> tuple[tf.Tensor, Metrics]:
             if devices > 1:
                 first = tf.distribute.get_replica_context().replica_id_in_sync_group % devices
-                batch = Minibatch(*(x[first::devices] for x in batch))
+                batch = Minibatch(*(tf.convert_to_tensor(x)[first::devices] for x in batch))
             with tf.GradientTape() as tape:
                 loss, metrics = self.loss(batch)
-            return tape.gradient(loss, self.optimizer.parameters), metrics
+            parts = [tf.reshape(part, [-1]) for part in tape.gradient(loss, parameters)]
+            return tf.concat(parts, 0), metrics
 
-        gradients, metrics = self.strategy.run(on_replica, (batch,))
-        gradients = [self.strategy.reduce("SUM", g, axis=None) for g in gradients]
+        # Each replica has the gradient of its own rows' share of the mean, so they add up.
+        packed, metrics = self.strategy.run(on_replica, (batch,))
+        packed = self.strategy.reduce("SUM", packed, axis=None)
+        parts = tf.split(packed, [p.shape.num_elements() for p in parameters])
+        gradients = [tf.reshape(part, p.shape) for part, p in zip(parts, parameters, strict=True)]
         return gradients, self.strategy.experimental_local_results(metrics)[0]
 
     def update(self, data: tuple[tf.Tensor, ...], rows: tf.Tensor, progress: Any) -> Metrics:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -180,16 +180,12 @@ def _finish(trainer: Trainer, files: RunDirectory, *, chief: bool) -> Run:
 
 
 @contextlib.contextmanager
-def _one_line_errors() -> Any:
+def _one_line_errors() -> Iterator[None]:
     """Rewords TensorFlow's reports of a full disk and of a lost worker."""
     try:
         yield
-    except (
-        tf.errors.ResourceExhaustedError,
-        tf.errors.UnavailableError,
-        tf.errors.AbortedError,
-    ) as error:
-        reason = " ".join(error.message.split())[-300:]
-        raise RunError(
-            f"Out of space or memory, or a worker is lost; go on with --resume. {reason}"
-        ) from error
+    except tf.errors.ResourceExhaustedError as error:
+        reason = " ".join(error.message.split())
+        raise RunError(f"Out of disk or memory. Free some, and --resume. {reason}") from error
+    except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+        raise RunError("A worker is lost. Start all of them again with --resume.") from error
