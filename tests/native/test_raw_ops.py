@@ -125,6 +125,8 @@ def test_sizes_that_no_kernel_can_count_are_refused_at_once():
         project(tf.zeros([2**55, 0]), tf.zeros([2**55, 0]), support)
     empty = tf.zeros([2**40, 0])
     assert native("RlopsGae")(empty, empty, empty, empty, 1.0, [])[0].shape == (2**40, 0)
+    q, actions = tf.zeros([2**40 + 1, 0, 2]), tf.zeros([2**40, 0], tf.int32)
+    assert native("RlopsBackwardSweep")(q, actions, empty, empty, [], [])[1].shape == (2**40, 0)
 
 
 @pytest.mark.slow

@@ -79,7 +79,6 @@ Faults RunCategoricalTarget(const Operands& operands) {
   const auto c = CategoricalTarget<T>::From(Reader<T>(operands));
   const Support<T> support(c.support, c.bins);
   if (!support.good()) return kBadSupport;
-  if (c.rows == 0) return 0;
   const double nanoseconds = (40 + 2.0 * c.count) * (1 + (c.selector ? 0 : 0.15 * c.actions));
   return WithWidth<Widest<T>>(c.count, [&](auto lanes) {
     return ParallelFor(operands, c.rows, nanoseconds, [=](int64_t begin, int64_t end) {
@@ -122,7 +121,6 @@ Faults RunActionCrossEntropyGrad(const Operands& operands) {
   const T* upstream = r.Reals();
   const auto c = CrossEntropy<T>::From(r);
   T* d_logits = r.Output();
-  if (c.rows == 0) return 0;
   const int64_t row_size = c.count * c.bins;
   return WithWidth<Widest<T>>(c.bins, [&](auto lanes) {
     using V = decltype(lanes);

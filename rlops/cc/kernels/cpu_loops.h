@@ -36,6 +36,8 @@ __attribute__((flatten)) Faults RunBody(const void* closure, int64_t begin, int6
 template <typename Body>
 Faults ParallelFor(const Operands& operands, int64_t count, double nanoseconds, Body body,
                    int64_t unit = 1, int pieces_per_thread = 8) {
+  // The other axes of an empty tensor can be any size, so a body must not start to loop over them.
+  if (count == 0) return 0;
   // Waking a thread takes tens of microseconds.
   constexpr double kLeastShared = 60e3, kLeastPiece = 10e3;
   const double total = count * nanoseconds, most = operands.threads * pieces_per_thread;

@@ -77,7 +77,6 @@ Faults RunProject(const Operands& operands) {
   T* results = r.Output();
   const Support<T> support(p.support, p.bins);
   if (!support.good()) return kBadSupport;
-  if (p.rows == 0) return 0;
   return WithWidth<Widest<T>>(p.count, [&](auto lanes) {
     const double nanoseconds = 10 + 1.5 * p.count + 0.2 * p.bins;
     return ParallelFor(operands, p.rows, nanoseconds, [=](int64_t begin, int64_t end) {

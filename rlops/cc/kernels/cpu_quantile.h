@@ -95,7 +95,6 @@ Faults RunQuantileLoss(const Operands& operands) {
   const T* targets = r.Reals();
   const double kappa = *r.Reals();
   T *losses = r.Output(), *slopes = r.Output();
-  if (rows == 0) return 0;
   return ParallelFor(operands, rows, 8.0 * (count + samples), [=](int64_t begin, int64_t end) {
     SortedTargets<T> sorted(samples);
     if (!sorted.has_memory()) return kOutOfMemory;
