@@ -27,6 +27,7 @@ with_nvcc = NVCC="$(or $(NVCC),$(abspath $(CUDA))/bin/nvcc)"
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
+.PHONY: test-deep mutate snapshot
 .PHONY: sanitize fuzz stress bench
 .PHONY: help demo learn bench-replay native test lint wheels check-install check-wheels clean
 .PHONY: cuda check-cuda test-cuda docs
@@ -68,6 +69,15 @@ bench-replay: $(call needs,agents) ## Measure the memory and insertion time of a
 
 test: $(call needs,test) $(needs_rlax) native ## Run the tests; ARGS= goes to pytest
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest -n 2 $(ARGS)
+
+test-deep: $(call needs,test) native ## Run the property and transformation tests on every function; DEPTH=10
+	RLOPS_TEST_DEPTH=$(or $(DEPTH),10) $(PY) -m pytest -n 2 -m "" tests/properties tests/integration $(ARGS)
+
+mutate: $(call needs,test) native ## Put classic faults into a copy of the source, and see the tests catch them
+	$(PY) -m tests.mutation.run $(ARGS)
+
+snapshot: $(call needs,test) native ## Add new public names to the snapshot that keeps them from changing
+	$(PY) -m tests.compatibility.snapshot
 
 sanitize: ## Test the kernels under the address, undefined-behaviour and thread sanitizers
 	$(PYTHON) -m tools.sanitize

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rlops._core.arguments import POSITIVE, Data, Mask, Real
 from rlops._core.checks import checked, current
-from rlops._core.logits import kl, restrict, tempered
+from rlops._core.logits import kl, restrict, tempered_policy
 from rlops._core.math import entropy, hold, select, weighted
 from rlops._core.random import Seed, stateless_seed
 from rlops._core.scalars import check_count
@@ -87,7 +87,7 @@ def policy_distillation_loss(
         restrict(z, legal_actions_mask, "legal_actions_mask", mask)
         for z in (logits, teacher_logits)
     )
-    teacher = tf.stop_gradient(tempered(teacher, teacher_temperature))
+    teacher = tf.stop_gradient(tempered_policy(teacher, teacher_temperature))
     loss = kl(student, teacher) if reverse else kl(teacher, student)
     entropies = (select(mask, entropy(tf.stop_gradient(z))) for z in (student, teacher))
     return LossOutput(select(mask, loss), DistillationExtra(*entropies))

@@ -8,7 +8,7 @@ import tensorflow as tf
 from rlops._core.arguments import POSITIVE, Index, Mask, Real, Support
 from rlops._core.checks import checked, current
 from rlops._core.gaussian import diagonal_kl_terms, full_kl_terms
-from rlops._core.logits import kl, restrict, tempered
+from rlops._core.logits import kl, restrict, tempered_policy
 from rlops._core.math import cross_entropy, entropy, select, take
 from rlops._core.primitives.projection import project
 from rlops._core.random import Seed, stateless_seed
@@ -143,7 +143,7 @@ def categorical_kl_divergence(
     0.6931
     """
     p_logits, q_logits = (
-        tempered(restrict(logits, legal_actions_mask, "legal_actions_mask"), temperature)
+        tempered_policy(restrict(logits, legal_actions_mask, "legal_actions_mask"), temperature)
         for logits in (p_logits, q_logits)
     )
     return kl(p_logits, q_logits)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from rlops._core import probability
 from rlops._core.arguments import POSITIVE, UNIT, Mask, Real
 from rlops._core.checks import checked, current
-from rlops._core.logits import restrict, tempered
+from rlops._core.logits import restrict, tempered_policy
 from rlops._core.math import select
 from rlops._core.random import Seed, categorical
 from rlops._core.types import TensorLike
@@ -72,9 +72,7 @@ def _epsilon_greedy(values: tf.Tensor, epsilon: tf.Tensor, legal: tf.Tensor | No
 
 def _tempered(logits: tf.Tensor, temperature: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     logits = restrict(logits, legal, "legal_actions_mask")
-    # Shifted first, so that a tiny temperature cannot overflow to +inf.
-    logits -= tf.stop_gradient(tf.reduce_max(logits, -1, keepdims=True))
-    return tempered(logits, _per_row(temperature, logits))
+    return tempered_policy(logits, _per_row(temperature, logits))
 
 
 def _distribution(parameter: str, value: tf.Tensor) -> Any:

@@ -45,6 +45,12 @@ def tempered(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
     return select(possible, select(possible, logits) / temperature, -np.inf)
 
 
+def tempered_policy(logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+    """Logits of `softmax(logits / temperature)`. Shifted first, they keep their digits."""
+    top = tf.stop_gradient(tf.reduce_max(logits, -1, keepdims=True))
+    return tempered(logits - top, temperature)
+
+
 def kl(p_logits: tf.Tensor, q_logits: tf.Tensor) -> tf.Tensor:
     """`KL(p ‖ q)` over the last axis. An action that p never takes adds nothing."""
     log_p = tf.nn.log_softmax(p_logits)

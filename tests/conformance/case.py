@@ -43,6 +43,13 @@ class Case:
         self.floats = [k for k, v in self.samples.items() if v.is_float]
         self._call = call or function
 
+    def varied(self, *without, **changes):
+        """The same entry with some arguments left out, and others added or changed."""
+        kept = {k: v for k, v in (self.samples | self.options).items() if k not in without}
+        variant = self.name.partition("-")[2]
+        settings = variant, self._call, self.sizes, self.skip
+        return Case(self.function, self.oracle, *settings, **kept | changes)
+
     def draw(self, seed=0, **sizes):
         """Returns NumPy inputs: float64, int64 and bool."""
         rng = np.random.default_rng([zlib.crc32(self.name.encode()), seed])

@@ -48,8 +48,11 @@ def unused_entries(case, inputs):
 
 @for_each_case
 def test_unused_entries(case):
+    assert_unused_entries_are_harmless(case, case.draw())
+
+
+def assert_unused_entries_are_harmless(case, inputs):
     """NaN and infinities in what is not used reach neither values nor gradients."""
-    inputs = case.draw()
     spoilt = unused_entries(case, inputs)
     for backend in case.backends():
         outputs, gradients = case.evaluate(case.tensors(inputs))

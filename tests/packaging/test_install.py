@@ -101,9 +101,8 @@ def test_the_pure_wheel_passes_the_whole_suite(artefact, new_environment):
     rlax = os.environ.get("RLOPS_RLAX_PYTHON", "")
     variables = dict(RLOPS_BACKEND="graph", RLOPS_RLAX_PYTHON=rlax)
     # These tests build from the checkout, which is not there.
-    user.pytest(
-        "-n", 2, "--ignore=tests/packaging", "--ignore=tests/cuda", timeout=3600, **variables
-    )
+    ignored = [f"--ignore=tests/{name}" for name in ("packaging", "cuda", "mutation")]
+    user.pytest("-n", 2, *ignored, timeout=3600, **variables)
 
 
 def test_the_workflows_pass_actionlint():

@@ -31,9 +31,8 @@ def softmax_probs(logits, temperature=1.0, legal_actions_mask=None):
     probs = np.zeros(logits.shape)
     for i in np.ndindex(logits.shape[:-1]):
         allowed = _allowed(logits[i], row(legal_actions_mask, i))
-        weights = np.exp(
-            logits[i][allowed] / (temperature[i] if np.ndim(temperature) else temperature)
-        )
+        scores = logits[i][allowed] / (temperature[i] if np.ndim(temperature) else temperature)
+        weights = np.exp(scores - scores.max())
         probs[i][allowed] = weights
         probs[i] /= weights.sum()
     return probs

@@ -35,7 +35,7 @@ def categorical_kl_divergence(p_logits, q_logits, temperature=1, legal_actions_m
 
 
 def categorical_importance_sampling_ratios(pi_logits_t, mu_logits_t, a_t):
-    return taken(softmax(pi_logits_t), a_t) / taken(softmax(mu_logits_t), a_t)
+    return np.exp(taken(log_softmax(pi_logits_t) - log_softmax(mu_logits_t), a_t))
 
 
 def multivariate_normal_kl_divergence(mu_0, sigma_0, mu_1, sigma_1):

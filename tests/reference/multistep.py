@@ -92,21 +92,23 @@ def _symlog_loss(q_tm1, a_tm1, plain_returns, huber_delta=None):
 
 
 def transformed_q_lambda(
-    q_tm1, a_tm1, r_t, pcont_t, q_t, lambda_, tx_pair, legal_actions_mask_t, truncated
+    q_tm1, a_tm1, r_t, pcont_t, q_t, lambda_, tx_pair, legal_actions_mask_t, truncated, **loss
 ):
     best = np.zeros(r_t.shape)
     for i in np.ndindex(r_t.shape):
         best[i] = greedy(q_t[i], q_t[i], legal_actions_mask_t[i])[0]
     plain = returns.lambda_returns(r_t, pcont_t, signed_expm1(best), lambda_, truncated)
-    return _symlog_loss(q_tm1, a_tm1, plain)
+    return _symlog_loss(q_tm1, a_tm1, plain, **loss)
 
 
-def transformed_retrace(q_tm1, q_t, a_tm1, a_t, pi_t, mu_t, lambda_, tx_pair, **steps):
+def transformed_retrace(
+    q_tm1, q_t, a_tm1, a_t, pi_t, mu_t, lambda_, tx_pair, huber_delta=None, **steps
+):
     c_t = trace_coefficients(taken(pi_t, a_t), mu_t, lambda_)
     plain = general_off_policy_returns_from_action_values(
         signed_expm1(q_t), a_t, pi_t, c_t=c_t, **steps
     )
-    return _symlog_loss(q_tm1, a_tm1, plain)
+    return _symlog_loss(q_tm1, a_tm1, plain, huber_delta)
 
 
 def transformed_n_step_q_learning(
@@ -133,7 +135,15 @@ def quantile_expected_sarsa(
 
 
 def truncated_quantile_critics_loss(
-    quantiles_tm1, taus, r_t, pcont_t, quantiles_t, num_dropped, log_probs_t, temperature
+    quantiles_tm1,
+    taus,
+    r_t,
+    pcont_t,
+    quantiles_t,
+    num_dropped,
+    log_probs_t,
+    temperature,
+    huber_param=1.0,
 ):
     _, critics, atoms = quantiles_t.shape
     targets = np.zeros((len(r_t), critics * (atoms - num_dropped)))
@@ -141,5 +151,5 @@ def truncated_quantile_critics_loss(
         kept = np.sort(pooled.ravel())[: targets.shape[1]] + 0 * pooled.sum()
         targets[b] = r_t[b] + times(pcont_t[b], kept - temperature * log_probs_t[b])
     each_critic = (quantiles_tm1[:, c] for c in range(critics))
-    loss = sum(quantile_regression_loss(q, taus, targets, 1.0)[0] for q in each_critic)
+    loss = sum(quantile_regression_loss(q, taus, targets, huber_param)[0] for q in each_critic)
     return loss, (held(targets),)

@@ -93,11 +93,12 @@ def unnormalize_linear(inputs, indices, **state):
 
 
 def art(shift, second_moment, targets, indices, mask, step_size, scale_lb, scale_ub):
-    """Every target pulls by the step size; the cases keep their sum below 1."""
+    """Every target pulls by the step size, or by its equal share of 1 if that is less."""
     first, second = np.array(shift), np.array(second_moment)
     for k, target in zip(indices[mask], targets[mask], strict=True):
-        first[k] += step_size * (target - shift[k])
-        second[k] += step_size * (target**2 - second_moment[k])
+        pull = min(step_size, 1 / np.sum(indices[mask] == k))
+        first[k] += pull * (target - shift[k])
+        second[k] += pull * (target**2 - second_moment[k])
     scale = np.sqrt(np.clip(second - first**2, scale_lb**2, scale_ub**2))
     return held(first), held(scale), held(second)
 

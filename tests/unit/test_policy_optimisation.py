@@ -170,3 +170,9 @@ def test_vmpo_weights_survive_very_negative_advantages_beside_a_restart():
 def test_vmpo_refuses(bad):
     with pytest.raises(ValueError, match=f"{next(iter(bad))} must"):
         rlops.vmpo_loss([0.0], [0.0], LagrangePenalty(1.0, 0.1), [], **bad)
+
+
+def test_the_dual_clip_holds_only_bad_actions():
+    log_ratios = np.log([3.0, 3.0])
+    loss, _ = rlops.ppo_policy_loss(log_ratios, [0, 0], [1, -1], clip_epsilon_high=4, dual_clip=2)
+    np.testing.assert_allclose(loss, [-3, 2])

@@ -113,8 +113,7 @@ def lambda_return(
 
 
 def _carry(pcontinues: tf.Tensor, lambda_: tf.Tensor, truncated: tf.Tensor | None) -> tf.Tensor:
-    carry = weighted(pcontinues, lambda_)
-    return carry if truncated is None else select(~truncated, carry)
+    return weighted(pcontinues, cut_trace(lambda_, pcontinues, truncated))
 
 
 @backend.primitive("RlopsGae", differentiable=False)

@@ -1,0 +1,170 @@
+"""Classic faults of RL code, each an exact replacement in one source file."""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    """`old` stands once in `path`.
+
+    `tests` names entries of the conformance registry and files under tests/. A fault in C++ has
+    none, and is left to the kernel test.
+    """
+
+    name: str
+    path: str
+    old: str
+    new: str
+    tests: str = ""
+
+
+def _in(path, *faults):
+    return [Fault(name, f"rlops/{path}", *rest) for name, *rest in faults]
+
+
+GAE = "generalized_advantage_estimation"
+SAC = "unit/test_actor_critics.py"
+PPO = "ppo_policy_loss unit/test_policy_optimisation.py"
+
+# fmt: off
+FAULTS = [
+    *_in("_core/primitives/returns.py",
+        ("lambda and 1 - lambda swapped", "weighted(1 - lambda_, next_values)",
+         "weighted(lambda_, next_values)", "lambda_returns"),
+        ("the trace crosses a time limit", "continues &= ~truncated", "pass", "lambda_returns"),
+        ("a time limit bootstraps from the next episode",
+         "tf.where(truncated, next_values, following)", "following", "td_lambda"),
+        ("GAE does not discount its trace", "accumulate(deltas, _carry(pcontinues, lambda_,",
+         "accumulate(deltas, _carry(tf.sign(pcontinues), lambda_,", GAE),
+        ("V-trace clips c at rho's threshold", "(rho, at_most(rhos, 1.0), pg_rho)",
+         "(rho, rho, pg_rho)", "vtrace_from_logits"),
+        ("V-trace's advantage takes vs at t, not t+1", "weighted(carry, advance(errors))",
+         "weighted(carry, errors)", "vtrace_from_logits"),
+        ("Retrace does not truncate its ratio", "target >= behaviour, tf.equal",
+         "target < 0, tf.equal", "retrace_core"),
+    ),
+    *_in("_core/primitives/recurrence.py",
+        ("the gradient by the discount is a step off", "_join(y, initial[None])[1:]", "y",
+         "lambda_returns"),
+    ),
+    *_in("_core/primitives/windows.py",
+        ("n-step windows are a step long", "select(~refused, n, 1)", "select(~refused, n + 1, 1)",
+         "n_step_returns"),
+    ),
+    *_in("_core/primitives/projection.py",
+        ("the projection's shares are swapped", "[1 - share, share]", "[share, 1 - share]",
+         "l2_project"),
+        ("atoms are not clipped", "clip(atoms, support[0], support[-1])", "atoms", "l2_project"),
+    ),
+    *_in("_core/primitives/categorical.py",
+        ("C51 acts on the mean of its logits", "tf.reduce_sum(weights * atoms, -1)",
+         "tf.reduce_sum(logits * atoms, -1)", "categorical_dist_qlearning"),
+    ),
+    *_in("_core/primitives/quantile.py",
+        ("tau and 1 - tau swapped", "sum((1 - taus) * below + taus * above",
+         "sum(taus * below + (1 - taus) * above", "quantile_regression_loss"),
+    ),
+    *_in("_core/math.py",
+        ("a terminal value is multiplied, not left out", "reward + weighted(pcont, value)",
+         "reward + pcont * value", "td_learning"),
+        ("illegal actions score 0", "tf.stop_gradient(selector), -np.inf)",
+         "tf.stop_gradient(selector), 0)", "double_qlearning qlambda"),
+        ("a length counts one step of padding", "[:, None] < lengths", "[:, None] <= lengths",
+         "multistep_forward_view"),
+    ),
+    *_in("_core/logits.py",
+        ("illegal logits get -1e9", "select(legal, logits, -np.inf)", "select(legal, logits, -1e9)",
+         "masked_logits unit/test_masks.py"),
+    ),
+    *_in("_core/critics.py",
+        ("twin critics take the maximum", "tf.reduce_min(q", "tf.reduce_max(q", "td3_critic_loss"),
+    ),
+    *_in("_core/actor_critic.py",
+        ("the policy gradient trains the baseline", "log_probs * tf.stop_gradient(advantages)",
+         "log_probs * advantages", "sequence_advantage_actor_critic_loss"),
+        ("the entropy bonus is a penalty", "total += entropy_loss", "total -= entropy_loss",
+         "sequence_advantage_actor_critic_loss"),
+    ),
+    *_in("_core/statistics.py",
+        ("padding counts in a mean", "if mask is None else tf.cast(mask, tf.int64)", "",
+         "masked_mean"),
+    ),
+    *_in("action_value_ops.py",
+        ("double Q swaps its networks", "pcont_t, q_t_value, q_t_selector, legal",
+         "pcont_t, q_t_selector, q_t_value, legal", "double_qlearning"),
+        ("Sarsa bootstraps from the earlier action", "pcont_t, pick(q_t, a_t)), a_t",
+         "pcont_t, pick(q_t, a_tm1)), a_t", "sarsa"),
+        ("Q(lambda) ignores huber_delta",
+         "values, lambda_, truncated)\n    return _regress(q_tm1, a_tm1, tf.stop_gradient(target), "
+         "huber_delta)",
+         "values, lambda_, truncated)\n    return _regress(q_tm1, a_tm1, tf.stop_gradient(target), "
+         "None)", "qlambda unit/test_cases_trfl.py"),
+    ),
+    *_in("value_ops.py",
+        ("the TD target has a gradient", "tf.stop_gradient(bootstrap(r_t, pcont_t, v_t))",
+         "bootstrap(r_t, pcont_t, v_t)", "td_learning"),
+    ),
+    *_in("retrace_ops.py",
+        ("Retrace's rewards are a step late", "rewards[:-1]", "rewards[1:]", "retrace"),
+    ),
+    *_in("vtrace_ops.py",
+        ("the importance ratio is upside down", "= target - behaviour", "= behaviour - target",
+         "vtrace_from_logits"),
+    ),
+    *_in("dist_value_ops.py",
+        ("double C51 ignores the legal actions", "*step, q_t_selector, legal_actions_mask_t)",
+         "*step, q_t_selector, None)",
+         "categorical_dist_double_qlearning unit/test_cases_trfl.py"),
+    ),
+    *_in("transformed_value_ops.py",
+        ("R2D2 does not undo its transform", "tx_pair.apply_inv(pick(target_q_t, a_t))",
+         "pick(target_q_t, a_t)", "transformed_n_step_q_learning"),
+    ),
+    *_in("ppo_ops.py",
+        ("PPO clips on both sides", "at_least(ratio, low), at_most(ratio, high))",
+         "clip(ratio, low, high), clip(ratio, low, high))", PPO),
+        ("PPO's old policy has a gradient", "log_probs - tf.stop_gradient(old_log_probs)",
+         "log_probs - old_log_probs", PPO),
+        ("the dual clip holds good actions too",
+         "tf.where(advantages < 0, at_most(worse, limit), worse)", "at_most(worse, limit)", PPO),
+        ("the value clip is optimistic", "0.5 * at_least(tf.square", "0.5 * at_most(tf.square",
+         "ppo_value_loss"),
+        ("GRPO's KL is the wrong way round", "tf.stop_gradient(ref_log_probs) - log_probs",
+         "log_probs - tf.stop_gradient(ref_log_probs)", "grpo_loss"),
+    ),
+    *_in("actor_critic_ops.py",
+        ("SAC's entropy has the wrong sign", "lowest(q_t) - weighted(", "lowest(q_t) + weighted(",
+         "sac_critic_loss"),
+        ("the actor trains the temperature", "weighted(tf.stop_gradient(temperature), log_probs)",
+         "weighted(temperature, log_probs)", f"sac_actor_loss {SAC}"),
+        ("TD3's noise is not clipped", "clip(noise_std * noise, -noise_clip, noise_clip)",
+         "noise_std * noise", f"td3_target_action {SAC}"),
+    ),
+    *_in("distribution_ops.py",
+        ("the tanh correction forgets the scale", " - log_slope - tf.math.log(scale)",
+         " - log_slope", "squashed_gaussian_log_prob unit/test_densities.py"),
+    ),
+    *_in("soft_q_ops.py",
+        ("the Munchausen bonus is not clipped", "at_least(log_policy, bonus_min)", "log_policy",
+         f"munchausen_qlearning {SAC}"),
+    ),
+    *_in("offline_ops.py",
+        ("the expectile leans the wrong way", "1 - level, level)", "level, 1 - level)",
+         "expectile_loss"),
+    ),
+    *_in("policy_ops.py",
+        ("exploration picks illegal actions", " if legal is None else legal, values.dtype)",
+         ", values.dtype)", "epsilon_greedy_probs"),
+    ),
+    *_in("target_update_ops.py",
+        ("Polyak's tau is on the old weights", "((source, tau), (target, 1 - tau))",
+         "((source, 1 - tau), (target, tau))", "unit/test_target_updates.py"),
+    ),
+    *_in("cc/kernels/estimators.h",
+        ("native V-trace does not clip c", "carry * AtMost(rho, Splat<V>(1))", "carry * rho"),
+        ("native Retrace crosses a time limit", " || (truncated && truncated[i])", ""),
+    ),
+    *_in("cc/kernels/element.h",
+        ("native Huber clips on one side", "Clip(error, -*delta, *delta)", "AtMost(error, *delta)"),
+    ),
+]
+# fmt: on
