@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.packaging.commands import copy_source, run
 
 OLDEST, MIDDLE, NEWEST = "2.16", "2.19", "2.22"
+_LOCATE_RLOPS = "import importlib.util; print(importlib.util.find_spec('rlops').origin)"
 
 
 class Environment:
@@ -52,6 +53,11 @@ class Environment:
         assert "native" in self.run("rlops", "train", *arguments, RLOPS_BACKEND="native")
 
     def pytest(self, *arguments, **options):
-        """Runs a copy of the tests that has no package beside it, so they use the installed one."""
-        suite = copy_source(self.directory / "suite", lambda name: not name.startswith("rlops/"))
+        """Runs a copy of the tests against the installed package.
+
+        Some tests read the source, so it is there too. Without its `__init__.py` it is no package.
+        """
+        suite = copy_source(self.directory / "suite", lambda name: name != "rlops/__init__.py")
+        imported = self.run("python", "-c", _LOCATE_RLOPS, cwd=suite)
+        assert "site-packages" in imported
         print(self.run("python", "-m", "pytest", "-q", *arguments, cwd=suite, **options)[-300:])
