@@ -10,6 +10,9 @@ import pytest
 import tensorflow as tf
 
 import rlops
+from tests.docs.pages import needs_docs
+
+pytestmark = needs_docs
 
 ALREADY_RUN = {
     f"{f.__module__}.{f.__name__}" for f in vars(rlops).values() if inspect.isfunction(f)

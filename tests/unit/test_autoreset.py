@@ -1,23 +1,20 @@
 """The rollouts in docs/episodes.md give the advantages of episodes played one at a time."""
 
-import re
-from pathlib import Path
-
 import gymnasium as gym
 import numpy as np
 import pytest
 
+from tests.docs.pages import ROOT, needs_docs, run_blocks
 from tests.reference.returns import generalized_advantage_estimation
+
+pytestmark = needs_docs
 
 STEPS = 40
 
 
 @pytest.fixture(scope="module")
 def page():
-    text, names = (Path(__file__).parents[2] / "docs/episodes.md").read_text("utf-8"), {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block, names)
-    return names
+    return run_blocks(ROOT / "docs/episodes.md")
 
 
 def played_alone(page, seed, steps):
