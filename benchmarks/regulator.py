@@ -1,9 +1,9 @@
 """Trains DDPG on both regulators, and holds its return and its Q against the exact ones.
 
-python -m benchmarks.regulator [--seeds 0 1 2]
+python -m benchmarks.regulator [--regulators clipped] [--seeds 0 1 2]
 
 It fails unless, on the clipped regulator, two seeds of three are within 5% in both at each of
-their last three checkpoints.
+their last three checkpoints. `rlops inspect out/learn/ddpg-clipped-0` draws a run.
 """
 
 import argparse
@@ -15,15 +15,16 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.learn import enough, train
-from rlops import inspection
 from rlops.agents import Run, load_run
 from rlops.agents.regulator import EPISODE_STEPS, STATE_BOUND
 
-ENVS = {"clipped": "rlops/RegulatorClipped-v0", "terminating": "rlops/Regulator-v0"}
+# Clipped, a small buffer drops the warm-up, whose actions of up to ±10 would take up the critic's
+# capacity far from where the policy goes. With termination it would forget the ways out.
+ENVS = {
+    "clipped": ("rlops/RegulatorClipped-v0", "--set", "replay_capacity=10000"),
+    "terminating": ("rlops/Regulator-v0",),
+}
 STEPS = 32_000
-# The buffer is small enough to drop the warm-up, whose actions of up to ±10 would take up much of
-# the critic's capacity far from where the policy goes.
-OPTIONS = ("--steps", str(STEPS), "--set", "replay_capacity=10000")
 TOLERANCE = 0.05
 
 
@@ -68,20 +69,9 @@ def judge(run: Run) -> Judgement:
     return Judgement(returns.mean(), optimum, np.sqrt(np.mean(error**2)), error.mean(), error.std())
 
 
-def picture(run: Run, path: Path) -> None:
-    """Learned beside exact Q, over every state and the actions that matter."""
-    exact = run.make_env().unwrapped
-    inspection.compare_q(
-        run.policy,
-        lambda states, actions: exact.optimal_q(states, actions, discount=run.discount),
-        np.linspace(-STATE_BOUND, STATE_BOUND, 101),
-        np.linspace(-3, 3, 241),
-        title=f"DDPG on {run.config.env}, seed {run.config.seed}",
-    ).figure.savefig(path)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--regulators", nargs="+", choices=ENVS, default=list(ENVS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("out/learn"))
     args = parser.parse_args()
@@ -91,12 +81,12 @@ def main() -> int:
         "| Rms less bias | CPU s | Wall s |\n|---|---|---|---|---|---|---|---|---|---|"
     )
     successes = []
-    for name, env in ENVS.items():
+    for name in args.regulators:
+        env, *options = ENVS[name]
         for seed in args.seeds:
             out = args.out / f"ddpg-{name}-{seed}"
-            result = train("ddpg", env, seed, out, *OPTIONS)
+            result = train("ddpg", env, seed, out, "--steps", str(STEPS), *options)
             last = load_run(out)
-            picture(last, out / "learned_against_exact.png")
             worst = 0.0
             for row in last.history[-3:]:
                 score = judge(load_run(out, step=row["step"]))
@@ -110,7 +100,8 @@ def main() -> int:
                 )
             if name == "clipped":
                 successes.append(worst <= TOLERANCE)
-    print(f"\nClipped: {sum(successes)} of {len(successes)} seeds are within {TOLERANCE:.0%}.")
+    if successes:
+        print(f"\nClipped: {sum(successes)} of {len(successes)} seeds are within {TOLERANCE:.0%}.")
     return not enough(successes)
 
 

@@ -34,7 +34,7 @@ def agent_class(name: str) -> Any:
     return getattr(importlib.import_module(f"rlops.agents.{name}"), AGENTS[name][0])
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RunConfig:
     """Every choice of a run, defaults filled in. `train` explains the fields.
 

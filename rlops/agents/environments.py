@@ -74,7 +74,9 @@ class Environments:
         self.observation_space = self._envs[0].observation_space
         self.action_space = self._envs[0].action_space
         dtype = stored_dtype(self.observation_space)
-        self.observation = np.empty((count, *(self.observation_space.shape or ())), dtype)
+        self.observation: np.ndarray = np.empty(
+            (count, *(self.observation_space.shape or ())), dtype
+        )
         self.finished_returns: list[float] = []
         self._seeds = np.zeros(count, np.int64)
         self._returns = np.zeros(count)
