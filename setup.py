@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import setuptools
 from setuptools.command.bdist_wheel import bdist_wheel
@@ -33,6 +34,12 @@ FAILED = (
 class Distribution(setuptools.Distribution):
     def has_ext_modules(self) -> bool:
         return True
+
+    def parse_config_files(self, *args: Any, **kwargs: Any) -> None:
+        super().parse_config_files(*args, **kwargs)
+        # setuptools keeps the newline of VERSION, which its own `tag_build` would then follow.
+        variant = os.environ.get("RLOPS_WHEEL_VARIANT", "")
+        self.metadata.version = self.metadata.get_version().strip() + variant
 
 
 class BuildNative(build_ext):
@@ -84,8 +91,5 @@ with tempfile.TemporaryDirectory() as build_base:
     setuptools.setup(
         distclass=Distribution,
         cmdclass={"build_ext": BuildNative, "bdist_wheel": Wheel},
-        options={
-            "build": {"build_base": build_base},
-            "egg_info": {"tag_build": os.environ.get("RLOPS_WHEEL_VARIANT", "")},
-        },
+        options={"build": {"build_base": build_base}},
     )
