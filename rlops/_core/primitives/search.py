@@ -16,17 +16,21 @@ def lookup(table: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
 def count_below(table: tf.Tensor, x: tf.Tensor, *, or_equal: bool) -> tf.Tensor:
     """For each of `x` `[B, N]`, how many entries of a sorted `table` (see `lookup`) are less."""
     table, x = tf.stop_gradient(table), tf.stop_gradient(x)
-    remaining = tf.compat.dimension_value(table.shape[-1])
-    if device.target() != "XLA" or not remaining:
+    length = tf.compat.dimension_value(table.shape[-1])
+    if device.target() != "XLA" or not length:
         side = "right" if or_equal else "left"
         if table.shape.rank == 2:
             return tf.searchsorted(table, x, side)
         return tf.reshape(tf.searchsorted(table[None], tf.reshape(x, [1, -1]), side), tf.shape(x))
-    # XLA's searchsorted compares every pair.
+    # XLA's searchsorted compares every pair. Its gathers are slow too, so a few evenly spaced
+    # entries are compared outright, and only the stretch between two of them is halved.
     below = tf.less_equal if or_equal else tf.less
+    stride = 2 ** max(length.bit_length() - 4, 0)
     count = tf.zeros_like(x, tf.int32)
-    while remaining > 1:
-        half = remaining // 2
-        count += tf.where(below(lookup(table, count + (half - 1)), x), half, 0)
-        remaining -= half
-    return count + tf.cast(below(lookup(table, count), x), tf.int32)
+    for k in range(stride - 1, length, stride):
+        count += tf.where(below(table[..., k : k + 1], x), stride, 0)
+    while stride := stride // 2:
+        probe = count + (stride - 1)
+        passed = below(lookup(table, tf.minimum(probe, length - 1)), x) & (probe < length)
+        count += tf.where(passed, stride, 0)
+    return count
