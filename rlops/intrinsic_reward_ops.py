@@ -191,7 +191,7 @@ def episodic_memory_intrinsic_rewards(
     batch, capacity = (tf.cast(size(x, 0), tf.int64) for x in (embeddings, memory))
     # Of a batch that is larger than the memory, only the end survives.
     lost = tf.maximum(batch - capacity, 0)
-    slots = (start + tf.range(lost, batch)) % capacity
+    slots = tf.cast((start + tf.range(lost, batch)) % capacity, tf.int32)
     memory = tf.tensor_scatter_nd_update(memory, slots[:, None], embeddings[lost:])
     state = IntrinsicRewardState(memory, (start + batch) % capacity, total, number)
     return IntrinsicRewardOutput(tf.stop_gradient(rewards), state)

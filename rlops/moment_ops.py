@@ -8,7 +8,7 @@ import tensorflow as tf
 from rlops._core import math, replicas
 from rlops._core.arguments import NON_NEGATIVE, POSITIVE, UNIT, Kind, Mask, Real
 from rlops._core.checks import checked, current
-from rlops._core.math import select, weighted
+from rlops._core.math import select, shaped, weighted
 from rlops._core.types import TensorLike
 
 __all__ = ["Moments", "RunningMoments", "standardize", "update_moments"]
@@ -86,7 +86,7 @@ def update_moments(
     number = tf.cast(total(tf.cast(mask, tf.int64)), x.dtype)
 
     def average(values: tf.Tensor) -> tf.Tensor:
-        summed = total(tf.ensure_shape(select(by_sample, values), x.shape))
+        summed = total(shaped(select(by_sample, values), x.shape))
         return summed / tf.maximum(number, 1)
 
     batch_mean = average(x)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rlops._core.arguments import Data, Index
 from rlops._core.checks import checked, require
-from rlops._core.math import size
+from rlops._core.math import shaped, size
 from rlops._core.random import Seed, stateless_seed
 from rlops._core.scalars import check_count
 from rlops._core.types import TensorLike
@@ -53,7 +53,7 @@ def extract_subsequences(
     windows = tf.gather_nd(trajectories, tf.stack([times, columns], -1))
     padding = tf.ones([tf.rank(trajectories) - 2], tf.int32)
     fits = tf.reshape(fits, tf.concat([tf.shape(fits), padding], 0))
-    return tf.ensure_shape(require(fits, windows, "start_indices", rule), windows.shape)
+    return shaped(require(fits, windows, "start_indices", rule), windows.shape)
 
 
 @checked()

@@ -51,7 +51,9 @@ def masked_returns(
         skipped = tf.cast(~mask, values.dtype)
         values = recurrence(select(mask, values), skipped, bootstrap_value, reverse=True)
         rewards, pcontinues = select(mask, rewards), select(mask, pcontinues, 1)
-        lambda_ = select(mask, lambda_, 1)
+        # As at the end of the rows, λ is not read at the last step that counts.
+        more = tf.cumsum(tf.cast(mask, tf.int32), exclusive=True, reverse=True) > 0
+        lambda_ = select(mask & more, lambda_, 1)
         truncated = None if truncated is None else truncated & mask
     following = successor_values(values, bootstrap_value, truncated, next_values)
     returns = lambda_return(rewards, pcontinues, following, lambda_, truncated)

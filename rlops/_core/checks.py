@@ -142,8 +142,9 @@ def require(holds: tf.Tensor, x: tf.Tensor, argument: str, rule: str) -> tf.Tens
         spoilt = x.dtype.min if x.dtype.is_integer and not x.dtype.is_unsigned else None
         return x if spoilt is None else tf.where(holds, x, tf.constant(spoilt, x.dtype))
     # A product, so that the gradient is spoilt as well. Kept on the CPU too, since TensorFlow may
-    # reuse this trace under XLA.
-    return x * tf.where(holds, tf.constant(1, x.dtype), tf.constant(np.nan, x.dtype))
+    # reuse this trace under XLA. With `*`, forward mode would make NaN of an infinite `x`.
+    factor = tf.where(holds, tf.constant(1, x.dtype), tf.constant(np.nan, x.dtype))
+    return tf.raw_ops.MulNoNan(x=x, y=factor)
 
 
 def checked(**kinds: Any) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:

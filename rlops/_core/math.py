@@ -81,6 +81,12 @@ def size(x: tf.Tensor, axis: int) -> int | tf.Tensor:
     return tf.shape(x)[axis] if known is None else known
 
 
+def shaped(x: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
+    """`x`, known to have this shape. Forward mode cannot trace `tf.ensure_shape`."""
+    x.set_shape(shape)
+    return x
+
+
 def one_hot(indices: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
     """`[...]` indices as `[..., count]` flags."""
     return tf.equal(indices[..., None], tf.cast(tf.range(count), indices.dtype))

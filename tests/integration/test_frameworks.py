@@ -51,7 +51,7 @@ def test_keras_fit(backend):
     check_fit(jit_compile=False)
 
 
-@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("steps", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_keras_fit_under_xla(steps):
     with rlops.backend("auto"):
         check_fit(jit_compile=True, steps_per_execution=steps)

@@ -97,8 +97,7 @@ def test_eager(backend, estimator, layers):
     [traced, forward],
     [reverse, reverse, traced],
     [reverse, forward, traced],
-    [forward, reverse, traced],
-    slow=[[forward, forward], [traced, reverse, reverse]],
+    slow=[[forward, reverse, traced], [forward, forward], [traced, reverse, reverse]],
 )
 def test_with_tracing(backend, layers):
     check("lambda_returns", layers)

@@ -69,6 +69,7 @@ assert "rlops" not in sys.modules
 
 
 @needs_native
+@pytest.mark.slow
 def test_only_the_graph_backend_loads_without_rlops(tmp_path):
     paths = []
     for name in ("graph", "native"):

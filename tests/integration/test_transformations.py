@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import rlops
 from tests.conformance.case import leaves
 from tests.conformance.comparing import assert_close, assert_same_gradients
 from tests.conformance.registry import CASES, for_kernels_or_slowly
@@ -56,8 +57,9 @@ def test_vectorized_map(case):
             assert_same_gradients({k: g[i] for k, g in gradients.items()}, alone, note=backend)
 
 
-@each_case
-@pytest.mark.parametrize("mode", ["eager", "traced"])
+# `clip_gradient` makes the two modes differ on purpose.
+@for_kernels_or_slowly(case for case in CASES if case.floats and case.name != "clip_gradient")
+@pytest.mark.parametrize("mode", ["eager", pytest.param("traced", marks=pytest.mark.slow)])
 def test_forward_mode(case, mode):
     tensors, rng = case.tensors(case.draw()), np.random.default_rng(0)
     tangents = {name: tf.constant(rng.normal(size=tensors[name].shape)) for name in case.floats}
@@ -75,3 +77,17 @@ def test_forward_mode(case, mode):
         pulled = pulled_back(case, tensors, weights)
         expected = sum(np.sum(pulled[name] * tangents[name]) for name in case.floats)
         assert weights @ pushed == pytest.approx(expected, 1e-9, 1e-9), backend
+
+
+def test_traced_forward_mode_passes_illegal_actions():
+    """At logits 0 and log 3, the entropy's slope by the first is ¼·¾·log 3."""
+
+    @tf.function(autograph=False)
+    def slope(logits):
+        with tf.autodiff.ForwardAccumulator(logits, tf.constant([1.0, 0.0, 1.0])) as accumulator:
+            entropy = rlops.categorical_entropy(logits, legal_actions_mask=[1, 1, 0])
+        return accumulator.jvp(entropy)
+
+    assert float(slope(tf.constant([0, np.log(3), 5], tf.float32))) == pytest.approx(
+        3 / 16 * np.log(3), 1e-5
+    )

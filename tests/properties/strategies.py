@@ -56,7 +56,9 @@ def inputs_of(draw, case, **largest):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     # From the seed, since Hypothesis would spend its few examples on the smallest sizes.
     sizes = {k: int(rng.integers(1 if k in "TBA" else 3, top + 1)) for k, top in largest.items()}
-    return case.draw(int(rng.integers(2**32)), **sizes)
+    axes = "".join(sample.shape for sample in case.samples.values())
+    free = "B" if "sizes_of_one" in case.skip else axes
+    return case.draw(int(rng.integers(2**32)), **{k: v for k, v in sizes.items() if k in free})
 
 
 def with_ties(case, inputs):

@@ -40,6 +40,7 @@ def vmpo_weights(
     eligible = list(zip(*np.nonzero(steps & selected(steps, restarting_weights)), strict=True))
     eligible.sort(key=lambda i: -np.nan_to_num(advantages[i], nan=np.inf))
     best = eligible[: max(int(top_k_fraction * steps.sum()), 1)]
+    best += [i for i in eligible[len(best) :] if advantages[i] == advantages[best[-1]]]
     weights = np.zeros(steps.shape)
     if not best:
         return 0, weights, 0

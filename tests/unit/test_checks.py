@@ -167,3 +167,15 @@ def test_the_derivative_by_lambda_at_zero_is_the_discounted_next_td_error(backen
         )[0, 0]
     assert float(returns) == 1 + 0.5 * 3
     assert float(tape.gradient(returns, lambda_)) == 0.5 * (2 + 0.25 * 8 - 3)
+
+
+def test_lambda_is_not_read_at_the_last_step(backend):
+    ones, lambda_ = np.ones((2, 1)), [[0.5], [np.nan]]
+    advantages, _ = rlops.generalized_advantage_estimation(ones, ones, ones, ones, lambda_)
+    np.testing.assert_array_equal(advantages, [[1.5], [1]])
+    vs, _ = rlops.vtrace_from_importance_weights(0 * ones, ones, ones, ones, [1], lambda_=lambda_)
+    np.testing.assert_array_equal(vs, [[2.5], [2]])
+    # Padding follows the last step here.
+    policy, steps = (np.zeros((2, 1, 3)), ones, [[0], [0]]), (ones, ones, [4], [[np.nan], [0.5]])
+    _, extra = rlops.sequence_advantage_actor_critic_loss(*policy, *steps, mask=[[1], [0]])
+    np.testing.assert_array_equal(extra.discounted_returns, [[5], [0]])

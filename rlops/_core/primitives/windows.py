@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from rlops._core.math import bootstrap, select, size, weighted
+from rlops._core.math import bootstrap, select, shaped, size, weighted
 from rlops._core.primitives.recurrence import accumulate, recurrence
 from rlops._core.primitives.returns import lambda_terms
 
@@ -48,4 +48,4 @@ def n_step_return(
     # Along axis 0, gather's gradient would be sparse.
     head = tf.gather(head[None], tf.minimum(time + (width - 1), steps - 1), axis=1)[0]
     returns = tf.where(first, head, bootstrap(tail, through, head))
-    return tf.ensure_shape(tf.where(refused, n, returns), rewards.shape)
+    return shaped(tf.where(refused, n, returns), rewards.shape)
