@@ -61,13 +61,27 @@ def _greedy(values: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     return select(known, probs, np.nan)
 
 
+def _over_time(epsilon: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """Gives trfl's `[B, 1]` beside `[T, B, A]` a time axis. `[T, B]` with B = 1 stays as it is."""
+    given, rows = epsilon.shape, values.shape[:-1]
+    if not (given.is_compatible_with([None, 1]) and rows.is_compatible_with([None, None])):
+        return epsilon
+    if given.is_fully_defined() and rows.is_fully_defined():
+        return epsilon if given == rows else epsilon[None]
+    shapes = tf.shape(epsilon), tf.shape(values)[:-1]
+    given, rows = (tf.pad(shape, [[2, 0]])[-2:] for shape in shapes)
+    lacks = tf.equal(tf.rank(epsilon), 2) & tf.equal(tf.rank(values), 3) & tf.equal(given[1], 1)
+    lacks &= tf.reduce_any(tf.not_equal(given, rows))
+    time = tf.ones([tf.cast(lacks, tf.int32)], tf.int32)
+    return tf.reshape(epsilon, tf.concat([time, shapes[0]], 0))
+
+
 def _epsilon_greedy(values: tf.Tensor, epsilon: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     dither = _uniform_over(tf.ones_like(values, tf.bool) if legal is None else legal, values.dtype)
-    ranks = (values.shape.rank, epsilon.shape.rank)
-    if ranks == (3, 2) and epsilon.shape.as_list()[1] == 1 != values.shape.as_list()[1]:
-        epsilon = epsilon[None]  # trfl's [B, 1] beside sequences.
-    epsilon = _per_row(current().check("epsilon", epsilon, _PER_ROW), values)
-    return epsilon * dither + (1 - epsilon) * _greedy(values, legal)
+    epsilon = _per_row(current().check("epsilon", _over_time(epsilon, values), _PER_ROW), values)
+    probs = epsilon * dither + (1 - epsilon) * _greedy(values, legal)
+    probs.set_shape(values.shape)
+    return probs
 
 
 def _tempered(logits: tf.Tensor, temperature: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:

@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from rlops._core.checks import current
@@ -22,7 +23,7 @@ def _walk(label: str, nest: Any, keys: tuple[Any, ...]) -> list[Component]:
         return [c for k in sorted(nest) for c in _walk(f"{label}[{k!r}]", nest[k], (*keys, k))]
     # A list that holds only Python numbers is one tensor.
     if isinstance(nest, list | tuple) and not all(
-        isinstance(leaf, numbers.Number) for leaf in tf.nest.flatten(nest)
+        isinstance(leaf, numbers.Number | np.bool_) for leaf in tf.nest.flatten(nest)
     ):
         return [c for i, item in enumerate(nest) for c in _walk(f"{label}[{i}]", item, keys)]
     return [Component(label, nest, keys)]

@@ -111,3 +111,28 @@ def test_no_seed_follows_the_global_one():
         assert_array_equal(draws(), draws())
     finally:
         tf.random.set_seed(None)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("ranks", [None, (3, 2), (None, None)])
+def test_epsilon_beside_sequences_whatever_is_known_when_tracing(ranks, jit_compile):
+    specs = ranks and [tf.TensorSpec(rank and [None] * rank) for rank in ranks]
+    probs = tf.function(
+        lambda q, epsilon: rlops.epsilon_greedy_probs(q, epsilon), specs, jit_compile=jit_compile
+    )
+    # [B, 1] with T = B and with B = 1, then [T, B] with B = 1.
+    for rows, epsilon, worse in (
+        ([2, 2], [[0.0], [1.0]], [[0, 0.5], [0, 0.5]]),
+        ([2, 1], [[1.0]], [[0.5], [0.5]]),
+        ([2, 1], [[0.0], [1.0]], [[0], [0.5]]),
+    ):
+        q = tf.broadcast_to([0.0, 1.0], [*rows, 2])
+        assert_array_equal(probs(q, tf.constant(epsilon))[..., 0], worse)
+    with pytest.raises((ValueError, Invalid), match=r"epsilon.must.have.shape"):
+        probs(tf.zeros([3, 2, 2]), tf.zeros([3, 1]))
+
+
+def test_a_list_of_numpy_flags_is_one_mask():
+    legal = list(np.array([True, False, True]))
+    loss, _ = rlops.discrete_policy_entropy_loss([0.0, 9.0, 0.0], legal_actions_mask=legal)
+    assert_allclose(loss, -np.log(2), 1e-6)
