@@ -34,7 +34,8 @@ def batched_index(
 
     $$y_i = x_{i,\, a_i}$$
 
-    The other entries are not read, so they may be −inf or NaN.
+    The other entries are not read, so they may be −inf or NaN. Under XLA and on a GPU, an index out
+    of range gives NaN or the least signed integer; unsigned and bool `values` cannot report it.
 
     Args:
       values: `[..., A]` numbers or flags, which keep their type.

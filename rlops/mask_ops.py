@@ -40,6 +40,9 @@ def masked_mean(
 
     $$\frac{1}{\max(|S|, 1)} \sum_{i \in S} x_i, \qquad S = \{i : \text{mask}_i\}$$
 
+    The mask guards this mean, not the loss that made `x`: a NaN in that loss's inputs still reaches
+    its gradient. Pad with finite numbers where the loss has no `mask` of its own.
+
     With `across_replicas`, every replica gets the mean of the joined batch, and the gradient of
     its own entries only. Use it as a loss and **sum** the replicas' gradients, as Keras optimizers
     do: the result is one worker's gradient on the joined batch, however unequal the masks.
@@ -185,4 +188,5 @@ def padding_mask(
     """
     if not num_steps.dtype.is_integer:
         raise TypeError(f"padding_mask: num_steps must be an integer; got {num_steps.dtype.name}.")
-    return require_lengths(within(lengths, num_steps), lengths, num_steps, "lengths")
+    steps = tf.cast(num_steps, tf.int64)
+    return require_lengths(within(lengths, steps), lengths, steps, "lengths")

@@ -83,7 +83,8 @@ def test_masked_logits_need_a_legal_action_only_where_used():
 @pytest.mark.parametrize("dtype", [tf.uint8, tf.int32, tf.float32])
 def test_padding_mask(dtype):
     lengths, expected = tf.constant([2, 0, 3], dtype), [[1, 0, 1], [1, 0, 1], [0, 0, 1]]
-    assert rlops.padding_mask(lengths, 3).numpy().tolist() == expected
+    for steps in (3, np.uint8(3)):
+        assert rlops.padding_mask(lengths, steps).numpy().tolist() == expected
     traced = tf.function(
         rlops.padding_mask, [tf.TensorSpec([None], dtype), tf.TensorSpec([], "int32")]
     )
@@ -98,3 +99,10 @@ def test_padding_mask(dtype):
 def test_padding_mask_refuses(lengths):
     with pytest.raises(ValueError, match="padding_mask: lengths must"):
         rlops.padding_mask(lengths, 3)
+
+
+def test_a_nan_atom_with_no_mass_counts_as_the_first_point():
+    def last_bin(p):
+        return rlops.l2_project([[nan, 0.5]], p, [-2.0, -1.0, 1.0])[0, 2]
+
+    assert_gives(last_bin, [[0.0, 1.0]], 0.75, [[0, 0.75]])

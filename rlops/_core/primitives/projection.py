@@ -19,7 +19,7 @@ def project(atoms: tf.Tensor, probs: tf.Tensor, support: tf.Tensor, *, argument:
     """
     probs = require_support(support, probs, argument)
     rows, bins = size(probs, 0), size(support, 0)
-    atoms = select(tf.not_equal(probs, 0) | ~tf.math.is_nan(atoms), atoms)
+    atoms = select(tf.not_equal(probs, 0) | ~tf.math.is_nan(atoms), atoms, -np.inf)
     atoms = clip(atoms, support[0], support[-1])
     left = tf.clip_by_value(count_below(support, atoms, or_equal=True), 1, tf.maximum(bins - 1, 1))
     left, right = left - 1, tf.minimum(left, bins - 1)
