@@ -197,7 +197,7 @@ def ppo_value_loss(
       values: `[...]` predictions V.
       old_values: `[...]` the predictions when the data was collected.
       returns: `[...]` targets G.
-      clip_epsilon: scalar ε, in the units of the values.
+      clip_epsilon: scalar ε, in the units of the values; `np.inf` turns the clip off.
       mask: `[...]` steps that count.
       name: name scope.
 

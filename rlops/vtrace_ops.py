@@ -45,7 +45,7 @@ _OPTIONS = {
 }
 
 
-@checked(policy_logits="T B A", actions=Index("T B"))
+@checked(policy_logits="... A", actions=Index("..."))
 def log_probs_from_logits_and_actions(
     policy_logits: TensorLike, actions: TensorLike, *, name: str | None = None
 ) -> tf.Tensor:
@@ -54,12 +54,12 @@ def log_probs_from_logits_and_actions(
     $$\log \pi(a) = z_a - \log \sum_b e^{z_b}$$
 
     Args:
-      policy_logits: `[T, B, A]` logits; −inf rules an action out.
-      actions: `[T, B]` actions taken.
+      policy_logits: `[..., A]` logits; −inf rules an action out.
+      actions: `[...]` actions taken.
       name: name scope.
 
     Returns:
-      `[T, B]` log-probabilities.
+      `[...]` log-probabilities.
 
     >>> log_probs_from_logits_and_actions([[[0., 0.]]], [[1]]).numpy().round(3)
     array([[-0.693]], dtype=float32)

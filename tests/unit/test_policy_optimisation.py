@@ -176,3 +176,18 @@ def test_the_dual_clip_holds_only_bad_actions():
     log_ratios = np.log([3.0, 3.0])
     loss, _ = rlops.ppo_policy_loss(log_ratios, [0, 0], [1, -1], clip_epsilon_high=4, dual_clip=2)
     np.testing.assert_allclose(loss, [-3, 2])
+
+
+@pytest.mark.parametrize("shape", [(), (2,), (3, 2)])
+def test_log_probs_serve_one_state_a_batch_and_a_rollout(shape):
+    logits = np.broadcast_to([0, -inf, log(3)], (*shape, 3))
+    log_probs = rlops.log_probs_from_logits_and_actions(logits, np.full(shape, 2))
+    assert log_probs.shape == shape
+    np.testing.assert_allclose(log_probs, np.log(0.75))
+
+
+def test_an_infinite_epsilon_turns_the_value_clip_off():
+    values = tf.Variable([3.0])
+    with tf.GradientTape() as tape:
+        loss, extra = rlops.ppo_value_loss(values, [0.0], [5.0], np.inf)
+    assert (loss[0], tape.gradient(loss, values)[0], extra.clipped[0]) == (2, -2, 0)
