@@ -81,6 +81,12 @@ class Call:
         return tensors
 
     def _read(self, argument: str, value: Any) -> np.ndarray | tf.Tensor:
+        # Stacked, the fields of a result would pass for one more axis.
+        if isinstance(value, tuple) and type(value).__module__.startswith("rlops."):
+            raise TypeError(
+                f"{self.function}: {argument} is a whole {type(value).__name__}. "
+                f"Pass one of its fields: {', '.join(getattr(value, '_fields', ()))}."
+            )
         try:
             array = as_array(value)
             if array is None:

@@ -233,6 +233,9 @@ class Sizes:
             self._admits(option, (shape[1], shape[0], *shape[2:])) for option in options
         ):
             hint = " Swap its first two axes."
+            # The network's output sets T, and is the likelier one to be batch first.
+            if sources.get("T", argument) != argument:
+                hint = f" Swap its first two axes, or those of {sources['T']}: time comes first."
         return (
             f"{self._function}: {argument} must have shape {' or '.join(wanted)}"
             f"{', with ' + taken if taken else ''}; got {_bracket(shape)}.{hint}"

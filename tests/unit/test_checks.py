@@ -179,3 +179,16 @@ def test_lambda_is_not_read_at_the_last_step(backend):
     policy, steps = (np.zeros((2, 1, 3)), ones, [[0], [0]]), (ones, ones, [4], [[np.nan], [0.5]])
     _, extra = rlops.sequence_advantage_actor_critic_loss(*policy, *steps, mask=[[1], [0]])
     np.testing.assert_array_equal(extra.discounted_returns, [[5], [0]])
+
+
+def test_a_batch_first_network_is_named_as_a_suspect():
+    steps = np.zeros([5, 4])
+    with pytest.raises(ValueError, match="axes, or those of values: time comes first"):
+        rlops.generalized_advantage_estimation(steps, steps, steps.T, steps.T, 0.9)
+
+
+def test_a_whole_result_is_not_stacked_into_a_tensor():
+    steps = np.zeros([5, 4])
+    out = rlops.generalized_advantage_estimation(steps, steps, steps, steps, 0.9)
+    with pytest.raises(TypeError, match=r"advantages is a whole .* fields: advantages, returns"):
+        rlops.normalize_advantages(out)
