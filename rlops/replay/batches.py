@@ -40,7 +40,8 @@ class Sequences(NamedTuple):
     """`B` runs of `T` consecutive steps, time first. Every field is 0 where `mask` is false.
 
     `keys` and `weights` are `[B]` and belong to the first step; the rest are `[T, B, ...]`.
-    `discount` is γ, or 0 where the episode terminated.
+    `discount` is γ, or 0 where the episode terminated. `extras` has every step's arrays by name, so
+    a stored recurrent state to unroll from is `extras["state"][0]`.
     """
 
     observation: np.ndarray

@@ -1,5 +1,7 @@
 """The replay buffer: transitions, n-step batches and sequences, uniform or prioritised."""
 
+from __future__ import annotations  # Or help() spells out every ArrayLike.
+
 from collections.abc import Mapping
 from typing import Any, TypeVar
 

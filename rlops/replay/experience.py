@@ -1,5 +1,7 @@
 """Replay that hands a model its own Q-values back as regression targets."""
 
+from __future__ import annotations  # Or help() spells out every ArrayLike.
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,5 +1,7 @@
 """A replay buffer that stores Q-values and carries rewards back through them."""
 
+from __future__ import annotations  # Or help() spells out every ArrayLike.
+
 from collections.abc import Mapping
 from typing import Any
 

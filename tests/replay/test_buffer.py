@@ -1,5 +1,7 @@
 """The ring buffer against plain lists."""
 
+import pydoc
+
 import numpy as np
 import pytest
 
@@ -153,3 +155,7 @@ def test_bad_arguments(call, message):
     play(buffer, 6)
     with pytest.raises(ValueError, match=message):
         call(buffer)
+
+
+def test_help_does_not_spell_out_array_like():
+    assert "_SupportsArray" not in pydoc.render_doc("rlops.replay")
