@@ -8,6 +8,7 @@ from rlops._core.math import at_most, bootstrap, hold, select, weighted
 from rlops._core.primitives.returns import (
     action_value_return,
     off_policy_return,
+    probability,
     retrace_weight,
     weighted_vtrace,
 )
@@ -65,7 +66,7 @@ def trace_coefficients(
         raise ValueError(
             f"trace_coefficients: method must be one of {sorted(_CORRECTIONS)}; got {method!r}."
         )
-    return weighted(lambda_, _CORRECTIONS[method](pi_a_t, mu_a_t))
+    return weighted(lambda_, _CORRECTIONS[method](probability(pi_a_t), probability(mu_a_t)))
 
 
 @checked(q_t="T B", v_t="T B", c_t=LAMBDA, **_STEPS)

@@ -127,7 +127,8 @@ def retrace_core(
     `a_tm1[i + 1]`.
 
     At the last step, and where the episode ended, `a_t` and `behaviour_policy_t` reach only
-    `retrace_weights`. The weight is 0 where π is 0, whatever μ is.
+    `retrace_weights`. The weight is 0 where π is 0, whatever μ is, and NaN where either is
+    negative: pass probabilities, not their logarithms.
 
     Args:
       lambda_: scalar, `[B]` or `[T, B]` trace decay.

@@ -1,7 +1,6 @@
 """The on-policy loop, and the actor and critic that its agents share."""
 
 import abc
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,14 +66,13 @@ class Actor(tf.Module):
         log_prob = self._log_prob(output, action)
         if self._discrete:
             return log_prob, rlops.discrete_policy_entropy_loss(output).extra.entropy
-        entropy = tf.reduce_sum(self._log_std + 0.5 * math.log(2 * math.pi * math.e))
-        return log_prob, tf.broadcast_to(entropy, tf.shape(log_prob))
+        return log_prob, tf.broadcast_to(rlops.gaussian_entropy(self._log_std), tf.shape(log_prob))
 
     def _log_prob(self, output: tf.Tensor, action: Any) -> tf.Tensor:
         if self._discrete:
             return rlops.batched_index(tf.nn.log_softmax(output), action)
-        z = (action - output) * tf.exp(-self._log_std)
-        return -tf.reduce_sum(0.5 * z**2 + self._log_std + 0.5 * math.log(2 * math.pi), axis=1)
+        log_std = tf.broadcast_to(self._log_std, tf.shape(output))
+        return rlops.gaussian_log_prob(action, output, log_std)
 
 
 class OnPolicyAgent(Agent):

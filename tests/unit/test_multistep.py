@@ -128,3 +128,14 @@ def test_truncated_critics_refuse(options, message):
     z = [[[2.0, 4.0]]]
     with pytest.raises(ValueError, match=message):
         rlops.truncated_quantile_critics_loss(z, [0.25, 0.75], [1], [1], z, **options)
+
+
+def test_log_probabilities_give_nan_and_not_a_plausible_trace(backend):
+    q, actions, ones = np.ones((2, 1, 2)), [[0], [0]], np.ones((2, 1))
+    half, logs = q / 2, np.log(ones / 2)
+    for pi, mu in ((half, logs), (np.log(half), ones / 2)):
+        out = rlops.retrace_core(1.0, q, actions, ones, ones, pi, mu, q, actions)
+        assert np.isnan(out.extra.retrace_weights).all()
+        assert np.isnan(out.loss[0]).all()
+    for method in ("importance_sampling", "retrace", "tree_backup"):
+        assert np.isnan(rlops.trace_coefficients(logs, logs, method=method)).all()

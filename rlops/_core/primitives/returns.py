@@ -1,5 +1,6 @@
 """Return estimators over `[T, B]`: each forms `x` and `a` for the one recurrence."""
 
+import numpy as np
 import tensorflow as tf
 
 from rlops._core import backend, checks
@@ -168,8 +169,14 @@ def vtrace(
     return values + errors, advantages
 
 
+def probability(x: tf.Tensor) -> tf.Tensor:
+    """NaN for a negative number, such as a log-probability. No error, since it may go unused."""
+    return select(~(x < 0), x, np.nan)
+
+
 def retrace_weight(target: tf.Tensor, behaviour: tf.Tensor) -> tf.Tensor:
-    """`min(1, π/μ)`, and 0 wherever π is 0."""
+    """`min(1, π/μ)`: 0 wherever π is 0, and NaN for a negative number."""
+    target, behaviour = probability(target), probability(behaviour)
     full, cut = target >= behaviour, tf.equal(target, 0)
     # Constants go in where the ratio is not taken, so that 0/0 stays out of the gradient too.
     return select(~cut, select(~(full | cut), target, 1) / select(~(full | cut), behaviour, 1))

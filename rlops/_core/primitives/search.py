@@ -29,7 +29,8 @@ def count_below(table: tf.Tensor, x: tf.Tensor, *, or_equal: bool) -> tf.Tensor:
     count = tf.zeros_like(x, tf.int32)
     for k in range(stride - 1, length, stride):
         count += tf.where(below(table[..., k : k + 1], x), stride, 0)
-    while stride := stride // 2:
+    while stride > 1:
+        stride //= 2
         probe = count + (stride - 1)
         passed = below(lookup(table, tf.minimum(probe, length - 1)), x) & (probe < length)
         count += tf.where(passed, stride, 0)

@@ -79,10 +79,12 @@ RLOPS_INLINE V Exp(V x) {
   return x < kLowest ? V{} : (x <= kHighest ? y : x + kInfinity<T>);
 }
 
-// Retrace's min(1, π/μ), and 0 wherever π is 0.
+// Retrace's min(1, π/μ): 0 wherever π is 0, and NaN for a negative number such as a logarithm.
 template <typename T>
 RLOPS_INLINE T RetraceWeight(T target, T behaviour) {
-  return target == 0 ? T(0) : (target >= behaviour ? T(1) : target / behaviour);
+  if (target == 0) return 0;
+  if (target < 0 || behaviour < 0) return kNaN<T>;
+  return target >= behaviour ? T(1) : target / behaviour;
 }
 
 // The derivative of the Huber loss; `delta` may be null, for the squared loss.
