@@ -5,6 +5,9 @@
 //   as a wrong result or as one that does not repeat.
 // - Threads that wait at different places, or for one that has left, stop the program.
 // - New device memory and shared memory hold large numbers, and have exactly the size asked for.
+//
+// It cannot show two threads losing an update to one place, since neither is interrupted, and any
+// exchange orders memory as __syncwarp does. On a GPU, racecheck looks for those.
 #include <cuda_runtime.h>
 #include <sanitizer/asan_interface.h>
 #include <ucontext.h>
