@@ -44,7 +44,7 @@ def check_fit(**options):
     weights = WEIGHTS
     for rows in (slice(4), slice(4, None)):
         weights = weights - RATE * learner.expected(weights, rows)[1]
-    np.testing.assert_allclose(model.dense.kernel, weights, 1e-5, 1e-5)
+    np.testing.assert_allclose(model.dense.kernel.numpy(), weights, 1e-5, 1e-5)
 
 
 def test_keras_fit(backend):

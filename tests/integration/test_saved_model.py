@@ -36,6 +36,12 @@ def test_the_loaded_loss_keeps_its_values_gradient_and_checks(backend, tmp_path)
         loaded.losses(BATCH | dict(rewards=BATCH["rewards"][:1]))
 
 
+def test_a_loss_saved_with_the_graph_backend_compiles_with_xla(tmp_path):
+    with rlops.backend("graph"):
+        loaded = tf.saved_model.load(save(tmp_path))
+    assert_expected(tf.function(lambda batch: loaded.losses(batch), jit_compile=True)(BATCH))
+
+
 @pytest.mark.parametrize("shape", [[3, 1], [None, None]], ids=["known", "unknown"])
 def test_a_loaded_return_differentiates_by_its_discount(backend, shape, tmp_path):
     module = tf.Module()
