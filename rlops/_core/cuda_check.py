@@ -60,7 +60,8 @@ def cases(dtype: type[np.floating]) -> Iterator[_Case]:
 def _first_fault(device: str) -> str | None:
     with tf.__internal__.eager_context.eager_mode(), backend.backend("graph"):
         for dtype, tolerance in [(np.float32, 1e-4), (np.float64, 1e-10)]:
-            for primitive, *call in cases(dtype):
+            for primitive, arrays, attributes, sources in cases(dtype):
+                call = (arrays, attributes, sources)
                 name = f"{primitive.op} in {dtype.__name__}"
                 try:
                     got = _results(device, primitive.native, *call)
