@@ -61,6 +61,7 @@ policy.build([None, CARDS])
 critic.build([None, CARDS])
 variables = policy.trainable_variables + critic.trainable_variables
 optimizer = keras.optimizers.Adam(0.05)
+optimizer.build(variables)
 
 
 def logits_of(hands: tf.Tensor) -> tf.Tensor:
@@ -105,7 +106,7 @@ def learn(rollout: Rollout) -> None:
     )
     advantages = rlops.normalize_advantages(advantages)
 
-    for _ in range(EPOCHS):
+    for _ in tf.range(EPOCHS):
         with tf.GradientTape() as tape:
             logits = logits_of(rollout.hands)
             log_probs = rlops.log_probs_from_logits_and_actions(logits, rollout.actions)
@@ -122,7 +123,7 @@ for _ in range(ROLLOUTS):
     learn(rollout)
     scores.append(rollout.rewards.mean())
 
-# Perfect play is worth 1 / (1 - γ) = 5. With the time limit as a termination, it would be 2.5.
+# Perfect play is worth 1 / (1 - γ) = 5. Taking the time limit for a termination about halves it.
 value = float(tf.reduce_mean(values_of(rollout.hands)))
 print(f"Reward per step: {scores[0]:.2f} at first, {scores[-1]:.2f} at last. Value: {value:.2f}.")
 assert scores[0] < 0.6 and scores[-1] > 0.95

@@ -13,7 +13,7 @@ from rlops.replay import ReplayBuffer, Sequences
 
 LEFT, RIGHT, FORWARD = range(3)
 CORRIDOR, TIME_LIMIT, PRIZE = 2, 6, 10.0
-ENVS, FEATURES, UNITS = 32, CORRIDOR + 2, 16
+ENVS, STEPS, FEATURES, UNITS = 32, 300, CORRIDOR + 2, 16
 BATCH, LENGTH, BURN_IN, N_STEP, GAMMA = 64, 5, 2, 2, 0.7
 TRANSFORM = rlops.SIGNED_HYPERBOLIC_PAIR
 
@@ -54,7 +54,8 @@ def recurrent_network() -> keras.Model:
 
 online, target = recurrent_network(), recurrent_network()
 rlops.update_target_variables(target.variables, online.variables)
-optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 400))
+optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, STEPS))
+optimizer.build(online.trainable_variables)
 counter = tf.Variable(0, dtype=tf.int64, trainable=False)
 
 
@@ -114,7 +115,7 @@ def learn(batch: Sequences) -> tf.Tensor:
 buffer = ReplayBuffer(4096, num_envs=ENVS, priority_exponent=0.9, seed=0)
 epsilons = np.geomspace(0.8, 0.05, ENVS, dtype=np.float32)
 mazes, state = Mazes(), np.zeros([ENVS, UNITS], np.float32)
-for step in range(400):
+for step in range(STEPS):
     observation = mazes.observe()
     extras = {"state": state, "first": mazes.time == 0}  # The state from before this observation.
     action, _, state = map(np.array, act(observation, state, epsilons))
