@@ -24,7 +24,7 @@ def fault(device: str) -> str | None:
         return pool.submit(_first_fault, device).result()
 
 
-def cases(dtype: type[np.floating]) -> Iterator[_Case]:
+def cases(dtype: Any) -> Iterator[_Case]:
     """Inputs for each primitive that has a CUDA kernel."""
     random = np.random.default_rng(0)
 
