@@ -18,12 +18,11 @@ from benchmarks.learn import enough, train
 from rlops.agents import Run, load_run
 from rlops.agents.regulator import EPISODE_STEPS, STATE_BOUND
 
-# Clipped, a small buffer drops the warm-up, whose actions of up to ±10 would take up the critic's
-# capacity far from where the policy goes. With termination it would forget the ways out.
-ENVS = {
-    "clipped": ("rlops/RegulatorClipped-v0", "--set", "replay_capacity=10000"),
-    "terminating": ("rlops/Regulator-v0",),
-}
+# Q forgets an early offset in about 1/(tau·(1 − γ)) updates, hence fast targets and more updates.
+# The small buffer drops the warm-up, whose actions of up to ±10 would take up the critic's
+# capacity. At the terminating regulator's cliff these settings are unstable.
+_CLIPPED = ("--set=tau=0.1", "--set=updates=64", "--set=replay_capacity=10000")
+ENVS = {"clipped": ("rlops/RegulatorClipped-v0", *_CLIPPED), "terminating": ("rlops/Regulator-v0",)}
 STEPS = 32_000
 TOLERANCE = 0.05
 

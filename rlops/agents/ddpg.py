@@ -18,9 +18,6 @@ from rlops.agents.settings import setting
 class DDPGSettings(ContinuousSettings):
     """DDPG's hyperparameters."""
 
-    updates: int = 64
-    # Q forgets an early offset in about 1/(tau·(1 − γ)) updates, so a short run needs a large tau.
-    tau: float = 0.1
     exploration_noise: float = setting(0.1, "σ of the action noise, in half-widths of the box")
 
 

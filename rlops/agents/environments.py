@@ -110,7 +110,6 @@ class Environments:
             "lengths": np.array([len(episode) for episode in self._actions]),
             "actions": np.array(actions, self.action_space.dtype),
             "observation": self.observation,
-            "finished_returns": np.array(self.finished_returns),
         }
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> bool:
@@ -118,7 +117,6 @@ class Environments:
 
         If not, the environment does not follow its seed, and all copies start new episodes.
         """
-        self.finished_returns = state["finished_returns"].tolist()
         episodes = np.split(state["actions"], np.cumsum(state["lengths"])[:-1])
         ended = False
         for i, (seed, actions) in enumerate(zip(state["seeds"], episodes, strict=True)):

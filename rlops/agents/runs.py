@@ -20,6 +20,7 @@ class Run:
       config: the run's `RunConfig`.
       step: environment steps learned from.
       history: a dictionary for each evaluation so far, the rows of `progress.csv`.
+      episodes: the step and the return of each training episode. The step is its round's last.
       result: what `result.json` holds, on a run that `train` returned; else None.
     """
 
@@ -27,6 +28,7 @@ class Run:
         self.config = config
         self.step = 0
         self.history: list[dict[str, Any]] = []
+        self.episodes: list[tuple[int, float]] = []
         self.result: dict[str, Any] | None = None
         kind = agent_class(config.agent)
         settings = kind.settings_class.from_overrides(config.settings)
@@ -59,6 +61,8 @@ def restore(run: Run, checkpoint: Checkpoint) -> Run:
     run.agent.load_variables(checkpoint.arrays["agent"])
     run.agent.native_ops.update(checkpoint.state["native_ops"])
     run.step, run.history = checkpoint.step, checkpoint.state["history"]
+    episodes = checkpoint.arrays.get("episodes") or {"step": np.zeros(0), "return": np.zeros(0)}
+    run.episodes = list(zip(episodes["step"].tolist(), episodes["return"].tolist(), strict=True))
     return run
 
 

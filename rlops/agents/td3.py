@@ -16,8 +16,6 @@ from rlops.agents.settings import setting
 class TD3Settings(DDPGSettings):
     """TD3's hyperparameters."""
 
-    updates: int = 32
-    tau: float = 0.02
     policy_delay: int = setting(2, "critic updates for each of the actor and the targets", low=1)
     target_noise: float = setting(0.2, "σ of the noise on target actions, in half-widths")
     target_noise_clip: float = setting(0.5, "the most of that noise")

@@ -40,7 +40,13 @@ class Trainer:
         run = self.run
         variables = {name: variable.numpy() for name, variable in run.agent.variables.items()}
         require_finite(variables)
-        arrays = {"agent": variables, "envs": self._envs.state(), "loop": self._loop.state()}
+        steps, returns = np.reshape(run.episodes, (-1, 2)).T
+        arrays = {
+            "agent": variables,
+            "envs": self._envs.state(),
+            "loop": self._loop.state(),
+            "episodes": {"step": steps.astype(np.int64), "return": returns},
+        }
         state = {
             "history": run.history,
             "seconds": self.seconds,
@@ -94,6 +100,8 @@ class Trainer:
                     raise KeyboardInterrupt(f"Saved at step {run.step}. Go on with --resume.")
                 metrics = self._loop.advance(run.step, run.step / config.steps)
                 run.step += stride
+                run.episodes += [(run.step, value) for value in self._envs.finished_returns]
+                self._envs.finished_returns.clear()
                 bar.update(stride)
                 if run.step % config.eval_every < stride or run.step >= config.steps:
                     row = self._evaluate()
@@ -109,14 +117,15 @@ class Trainer:
         self._envs.close()
 
     def _evaluate(self) -> dict[str, Any]:
-        run, finished = self.run, self._envs.finished_returns
+        run = self.run
+        logged = run.history[-1]["episodes"] if run.history else 0
+        finished = [value for _, value in run.episodes[logged:]]
         returns = run.evaluate(
             run.config.eval_episodes, seed=[run.config.seed, _EVALUATION, run.step]
         )
-        self._envs.finished_returns = []
         return {
             "step": run.step,
-            "episodes": len(finished) + (run.history[-1]["episodes"] if run.history else 0),
+            "episodes": len(run.episodes),
             "train_return": float(np.mean(finished)) if finished else None,
             "eval_return": float(returns.mean()),
             "eval_standard_error": float(returns.std() / math.sqrt(max(len(returns) - 1, 1))),

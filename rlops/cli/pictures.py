@@ -30,17 +30,17 @@ def save_pictures(run: Run, directory: Path) -> list[str]:
 
 def _learning_curve(run: Run) -> Figure:
     config = run.config
-    step, greedy, error, exploring = (
+    step, greedy, error = (
         np.array([row[name] for row in run.history], float)
-        for name in ("step", "eval_return", "eval_standard_error", "train_return")
+        for name in ("step", "eval_return", "eval_standard_error")
     )
     figure, axes = new_figure(f"{config.agent} on {config.env}, seed {config.seed}", (7, 4.2))
     axes.plot(step, greedy, "o-", markersize=4, label="greedy, ± 2 standard errors")
     axes.fill_between(step, greedy - 2 * error, greedy + 2 * error, alpha=0.2)
-    known = np.isfinite(exploring)
-    axes.plot(step[known], exploring[known], ".-", label="while exploring")
+    episodes = np.reshape(run.episodes, (-1, 2)).T
+    axes.plot(*episodes, ".", markersize=3, alpha=0.6, zorder=1, label="training episodes")
     if config.stop_at is not None:
         axes.axhline(config.stop_at, color="grey", linestyle="--", linewidth=1, label="target")
-    axes.set(xlabel="environment steps", ylabel="mean return of an episode", xlim=(0, None))
+    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
     add_legend(axes)
     return figure

@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.util.tensor_util import make_ndarray
 
 import rlops
+from rlops.agents import load_run
 from rlops.agents.config import AGENTS
 from rlops.cli import main
 from tests.agents.fakes import SMALL_REPLAY, Faulty, last_checkpoint
@@ -52,6 +53,10 @@ def test_a_run_leaves_its_logs_pictures_and_result(tmp_path, capsys):
 
     with open(out / "progress.csv") as file:
         rows = list(csv.DictReader(file))
+    episodes = load_run(out).episodes
+    assert int(rows[-1]["episodes"]) == len(episodes) > 0
+    # CartPole pays 1 a step, and each of the two environments has had half of the steps.
+    assert all(8 <= value <= step / 2 for step, value in episodes)
     events = EventAccumulator(str(out / "tensorboard")).Reload()
     assert events.SummaryMetadata("loss").plugin_data.plugin_name == "scalars"
     assert [event.step for event in events.Tensors("loss")] == [32, 64, 96]
