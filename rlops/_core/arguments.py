@@ -22,6 +22,8 @@ NON_NEGATIVE = Rule("must not be negative", lambda x: x >= 0)
 INDEX_RULE = "must be at least 0 and less than the size of the axis that it indexes"
 SUPPORT_RULE = "must be finite and strictly increasing, with at least one atom"
 LENGTH_RULE = "must hold whole numbers from 0 to the number of time steps"
+# An additive mask of 0 and −inf would mean its opposite, and `~` of integers is never 0.
+MASK_RULE = "must be 1 for true and 0 for false, and not negative"
 LEGAL_RULE = "must allow at least one action in every row that is used"
 
 
@@ -110,10 +112,13 @@ class Length(Kind):
 
 @dataclasses.dataclass(frozen=True)
 class Mask(Kind):
-    """Flags, as bool. Any number but 0 is true."""
+    """Flags, as bool. Any positive number is true, and a negative one is refused."""
 
     def dtype(self, given: tf.DType, real: tf.DType) -> tf.DType | None:
         return super().dtype(given, tf.bool)
+
+    def fault(self, array: np.ndarray, sizes: dict[str, Any], given: dict[str, Any]) -> str | None:
+        return MASK_RULE if np.any(array < 0) else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core import device
-from rlops._core.arguments import Data, Kind, Real, as_array
+from rlops._core.arguments import MASK_RULE, Data, Kind, Mask, Real, as_array
 from rlops._core.shapes import Sizes
 
 _P = ParamSpec("_P")
@@ -78,6 +78,8 @@ class Call:
             elif isinstance(kind, Real) and kind.rule:
                 holds = kind.rule.holds(tensors[i])
                 tensors[i] = require(holds, tensors[i], argument, kind.rule.text)
+            elif isinstance(kind, Mask) and _is_signed(values[i].dtype):
+                tensors[i] = require(~(values[i] < 0), tensors[i], argument, MASK_RULE)
         return tensors
 
     def _read(self, argument: str, value: Any) -> np.ndarray | tf.Tensor:
@@ -213,6 +215,10 @@ def checked(**kinds: Any) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
 
 def _may_be_none(argument: str, kind: Kind, defaults: dict[str, Any]) -> bool:
     return kind.nullable or defaults.get(argument, ...) is None
+
+
+def _is_signed(dtype: tf.DType) -> bool:
+    return not (dtype.is_bool or dtype.is_unsigned)
 
 
 def _as_kind(kind: Kind | str) -> Kind:

@@ -106,3 +106,12 @@ def test_a_nan_atom_with_no_mass_counts_as_the_first_point():
         return rlops.l2_project([[nan, 0.5]], p, [-2.0, -1.0, 1.0])[0, 2]
 
     assert_gives(last_bin, [[0.0, 1.0]], 0.75, [[0, 0.75]])
+
+
+@pytest.mark.parametrize("mask", [[0.0, -np.inf], ~np.array([0, 1])])
+def test_an_additive_or_bit_flipped_mask_is_refused(mask):
+    with pytest.raises(ValueError, match="mask must be 1 for true"):
+        rlops.masked_mean([1.0, 2.0], mask)
+    for function in (rlops.masked_mean, tf.function(rlops.masked_mean)):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="mask must be 1 for true"):
+            function(tf.constant([1.0, 2.0]), tf.constant(mask))
