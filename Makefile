@@ -29,7 +29,7 @@ with_nvcc = NVCC="$(or $(NVCC),$(abspath $(CUDA))/bin/nvcc)"
 .NOTPARALLEL:
 .PHONY: test-deep mutate snapshot
 .PHONY: sanitize fuzz stress bench
-.PHONY: help demo learn bench-replay native test lint wheels check-install check-wheels clean
+.PHONY: help demo learn check-resume bench-replay native test lint wheels check-install check-wheels clean
 .PHONY: cuda check-cuda test-cuda docs
 
 help: ## List the targets
@@ -64,6 +64,9 @@ learn: $(call needs,agents) native ## Train every agent on three seeds, and chec
 	$(PY) -m benchmarks.learn
 	$(PY) -m benchmarks.regulator
 
+check-resume: $(call needs,test) native ## Kill a training run at many moments, and resume it
+	$(PY) -m pytest tests/agents -m slow
+
 bench-replay: $(call needs,agents) ## Measure the memory and insertion time of a million transitions
 	$(PY) -m benchmarks.replay
 
@@ -92,6 +95,7 @@ bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl and rla
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(PY) -m benchmarks.compare $(ARGS)
 	$(PY) -m benchmarks.scaling
 	$(PY) -m benchmarks.training_step
+	$(PY) -m benchmarks.n_step
 
 docs: $(call needs,docs) ## Build the manual into out/site; any warning fails
 	RLOPS_BACKEND=graph NO_MKDOCS_2_WARNING=1 $(in_venv) python -m mkdocs build

@@ -61,7 +61,7 @@ def restore(run: Run, checkpoint: Checkpoint) -> Run:
     run.agent.load_variables(checkpoint.arrays["agent"])
     run.agent.native_ops.update(checkpoint.state["native_ops"])
     run.step, run.history = checkpoint.step, checkpoint.state["history"]
-    episodes = checkpoint.arrays.get("episodes") or {"step": np.zeros(0), "return": np.zeros(0)}
+    episodes = checkpoint.arrays["episodes"]
     run.episodes = list(zip(episodes["step"].tolist(), episodes["return"].tolist(), strict=True))
     return run
 
