@@ -80,7 +80,9 @@ class Server:
     def time(self, workload: Workload, contender: str, seconds: float) -> tuple[float, float]:
         """The time of the call, and of an empty one with the same arguments."""
         call, empty = self._calls[workload, contender]
-        return median_time(call, seconds), median_time(empty, seconds / 2)
+        # Before and after, so that a drift in the machine's speed cancels.
+        before = median_time(empty, seconds / 4)
+        return median_time(call, seconds), (before + median_time(empty, seconds / 4)) / 2
 
     def memory(self, workload: Workload, contender: str) -> float | None:
         self.prepare(workload, contender)
