@@ -22,10 +22,15 @@ def gated(weight: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return select(tf.not_equal(weight, 0) | tf.math.is_finite(x), x)
 
 
+def times(weight: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """The value of `weighted` in one op, where no derivative by `weight` is needed at 0."""
+    # Unlike `*`, this op's gradient by `weight` does not read `x` where the result goes unused.
+    return tf.raw_ops.MulNoNan(x=x, y=weight)
+
+
 def weighted(weight: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """`weight·x`, where 0·NaN and 0·inf are 0. At 0, the derivative by `weight` is a finite `x`."""
-    # Unlike `*`, this op's gradient by `weight` does not read `x` where the result goes unused.
-    return tf.raw_ops.MulNoNan(x=gated(weight, x), y=weight)
+    return times(weight, gated(weight, x))
 
 
 def bootstrap(reward: tf.Tensor, pcont: tf.Tensor, value: tf.Tensor) -> tf.Tensor:

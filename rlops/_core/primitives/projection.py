@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core import backend
-from rlops._core.math import clip, require_support, select, size
+from rlops._core.math import clip, require_support, select, size, times
 from rlops._core.primitives.search import count_below, lookup
 
 
@@ -30,7 +30,7 @@ def project(atoms: tf.Tensor, probs: tf.Tensor, support: tf.Tensor, *, argument:
     index = functools.partial(tf.cast, dtype=tf.int32 if small else tf.int64)
     starts = tf.range(index(rows))[:, None] * index(bins)
     mass = tf.math.unsorted_segment_sum(
-        tf.raw_ops.MulNoNan(x=probs, y=tf.stack([1 - share, share])),
+        times(tf.stack([1 - share, share]), probs),
         tf.stack([starts + index(left), starts + index(right)]),
         index(rows) * index(bins),
     )

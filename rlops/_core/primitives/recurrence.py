@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from rlops._core import backend
-from rlops._core.math import gated, size, weighted
+from rlops._core.math import gated, size, times, weighted
 
 _Scan = Callable[..., tf.Tensor]
 
@@ -42,7 +42,7 @@ def iterate(
 
 def _loop(x: tf.Tensor, a: tf.Tensor, initial: tf.Tensor, *, reverse: bool) -> tf.Tensor:
     def step(y: tf.Tensor, x_t: tf.Tensor, a_t: tf.Tensor) -> tf.Tensor:
-        return x_t + tf.raw_ops.MulNoNan(x=y, y=a_t)
+        return x_t + times(a_t, y)
 
     return iterate(step, initial, (x, a), reverse)
 

@@ -1,5 +1,7 @@
 """Return estimators over `[T, B]`: each forms `x` and `a` for the one recurrence."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
@@ -13,6 +15,7 @@ from rlops._core.math import (
     require_index,
     select,
     size,
+    times,
     weighted,
 )
 from rlops._core.primitives.recurrence import accumulate
@@ -138,12 +141,13 @@ def weighted_vtrace(
     lambda_: tf.Tensor,
     truncated: tf.Tensor | None,
     weights: tuple[tf.Tensor, tf.Tensor, tf.Tensor],
+    product: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = weighted,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`vs − V` and the advantages, from TD errors and the three clipped weights (ρ, c, ρ_pg)."""
     rho, c, pg_rho = weights
     carry = _carry(pcontinues, lambda_, truncated)
-    errors = accumulate(weighted(rho, deltas), carry * c)
-    return errors, weighted(pg_rho, deltas + weighted(carry, advance(errors)))
+    errors = accumulate(product(rho, deltas), carry * c)
+    return errors, product(pg_rho, deltas + product(carry, advance(errors)))
 
 
 @backend.primitive("RlopsVtrace", differentiable=False)
@@ -163,9 +167,9 @@ def vtrace(
     rhos = tf.exp(log_rhos)
     rho, pg_rho = (rhos if top is None else at_most(rhos, top) for top in (clip_rho, clip_pg_rho))
     following = successor_values(values, bootstrap_value, truncated, next_values)
-    deltas = bootstrap(rewards, discounts, following) - values
+    deltas = rewards + times(discounts, following) - values
     weights = (rho, at_most(rhos, 1.0), pg_rho)
-    errors, advantages = weighted_vtrace(deltas, discounts, lambda_, truncated, weights)
+    errors, advantages = weighted_vtrace(deltas, discounts, lambda_, truncated, weights, times)
     return values + errors, advantages
 
 
