@@ -14,7 +14,7 @@ STEPS = [
     (Workload("gae", (256, 1024)), {0: "T", 1: "B"}),
     (Workload("c51", (512, 18, 51)), {0: "B", 2: "atoms"}),
     (Workload("retrace", (160, 128, 18)), {0: "T", 1: "B"}),
-    (Workload("quantile", (256, 200)), {0: "B", 1: "atoms"}),
+    (Workload("quantile", (1024, 200)), {0: "B", 1: "atoms"}),
     (Workload("double_q", (16384, 18)), {0: "B"}),
     (Workload("sweep", (100_000, 18)), {0: "T"}),
 ]

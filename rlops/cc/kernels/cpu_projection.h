@@ -46,11 +46,10 @@ class Projector {
     });
     // Each interval sums its lower and upper shares as one pair. Added straight to the bins, each
     // of a run of sorted atoms would wait for the one before it.
-    using Pair = Vec<T, 2>;
     Fill(sums, 2 * bins + 2, T(0));
+#pragma GCC unroll 4
     for (int64_t j = 0; j < count; ++j) {
-      T* sum = sums + 2 + 2 * int64_t{lefts[j]};
-      Store(sum, Load<Pair>(sum) + Load<Pair>(shares + 2 * j));
+      AddPair(sums + 2 + 2 * int64_t{lefts[j]}, shares + 2 * j);
     }
     const T poison = Reduce(spoilt, kPlus) == 0 ? 0 : kNaN<T>;
     WithWidth<V>(bins, [&](auto lanes) {

@@ -55,6 +55,22 @@ void StorePairs(Scalar<V>* to, V a, V b) {
   }
 }
 
+// to[0] += from[0] and to[1] += from[1], in one addition.
+template <typename T>
+void AddPair(T* to, const T* from) {
+  using V = Vec<T, 16 / sizeof(T)>;
+  if constexpr (sizeof(T) == 4) {
+    // Moved as one double, since GCC takes a vector of two floats through an integer register.
+    typedef double Both __attribute__((may_alias, aligned(4)));
+    const auto load = [](const T* pair) {
+      return BitCast<V>(Vec<double, 2>{*reinterpret_cast<const Both*>(pair), 0});
+    };
+    *reinterpret_cast<Both*>(to) = BitCast<Vec<double, 2>>(load(to) + load(from))[0];
+  } else {
+    Store(to, Load<V>(to) + Load<V>(from));
+  }
+}
+
 // Of `a` and `b` joined, combines lanes 0 and 1, 2 and 3, and so on.
 template <typename V, typename Combine>
 V CombinePairs(V a, V b, Combine combine) {

@@ -103,10 +103,16 @@ class Support {
     if constexpr (sizeof(V) == 64 && kWidth<V> == 16) {
       if (bins_ > 1 && bins_ <= 257) {
         // A permutation reads 32 points at once, and costs far less than a gather.
-        const __m512i index = BitCast<__m512i>(left);
+        __m512i index = BitCast<__m512i>(left);
         const auto from = [&](const T* table) -> V {
           return _mm512_permutex2var_ps(Load<V>(table), index, Load<V>(table + 16));
         };
+        // Sorted atoms usually all lie within 32 points of the first.
+        const __m512i near = BitCast<__m512i>(left - left[0]);
+        if (bins_ > 65 && !_mm512_test_epi32_mask(near, _mm512_set1_epi32(~31))) {
+          index = near;
+          return {left, from(short_ + left[0]), from(short_ + left[0] + 1)};
+        }
         V low = from(short_), high = from(short_ + 1);
         for (int base = 32; base <= last_left_; base += 32) {
           low = left >= base ? from(short_ + base) : low;
