@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+from pathlib import Path
 
 import rlops
 import rlops.replay
@@ -9,6 +10,8 @@ from tests.docs.pages import FENCE, PAGES, ROOT, for_each, needs_docs
 
 pytestmark = needs_docs
 
+# Beside an installed wheel, the copy of the source has no rlops/__init__.py.
+INSTALLED = Path(rlops.__file__).parents[1]
 SOURCE_PATH = r"(?:rlops|tests|tools|benchmarks|build_defs|docs|examples|\.ci|\.github)/[\w./*-]*"
 
 
@@ -52,7 +55,7 @@ def test_paths(page):
     for span in code(page):
         # Libraries are built, and `rlops/Regulator-v0` is an environment's id.
         if re.fullmatch(SOURCE_PATH, span) and not re.search(r"\.so$|-v\d+$", span):
-            assert any(ROOT.glob(span.rstrip("/"))), span
+            assert any(any(root.glob(span.rstrip("/"))) for root in (ROOT, INSTALLED)), span
 
 
 @for_each("page", PAGES)
