@@ -88,7 +88,7 @@ sanitize: ## Test the kernels under the address, undefined-behaviour and thread 
 fuzz: ## Fuzz the kernels; needs clang; FUZZ_SECONDS=600
 	$(PYTHON) -m tools.sanitize --fuzz $(or $(FUZZ_SECONDS),600)
 
-stress: $(call needs,test) native ## Check memory over 100,000 calls, and 2^31 elements; needs 18 GB
+stress: $(call needs,test) native ## Check memory over 100,000 calls, and 2^31 elements; needs 9 GB
 	$(PY) -m pytest tests/native -m slow
 
 bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl and rlax, into out/bench

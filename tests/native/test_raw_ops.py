@@ -131,9 +131,16 @@ def test_sizes_that_no_kernel_can_count_are_refused_at_once():
 
 @pytest.mark.slow
 def test_more_than_two_billion_elements():
-    """Needs 18 GB: the last row lies past every 32-bit offset."""
+    """Needs 9 GB: the last rows lie past every 32-bit offset."""
     rows, count = 2**16 + 2, 2**15
-    ones = tf.ones([rows])
-    actions = tf.fill([rows], count - 1)
-    d_q, _ = native("RlopsActionTdLossGrad")(ones, ones, tf.zeros([rows, count]), ones, actions, [])
-    np.testing.assert_array_equal(d_q[-1, -2:], [0, -2])
+    best, ones = tf.range(rows) * 7 % 32749, tf.ones([rows])
+    q = tf.one_hot(best, count)
+    with rlops.backend("native"):
+        extra = rlops.double_qlearning(q, best, ones, ones, q, q).extra
+    np.testing.assert_array_equal(extra.best_action, best)
+    np.testing.assert_array_equal(extra.td_error, ones)
+    # One such tensor at a time: first read, now written.
+    del q
+    atoms, support = tf.cast(best, tf.float32)[:, None], tf.range(float(count))
+    projected = native("RlopsProject")(atoms, ones[:, None], support)
+    np.testing.assert_array_equal(projected[-3:], tf.one_hot(best[-3:], count))
