@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from rlops._core import storage
 from rlops._core.scalars import check_count, check_fraction
 from rlops.replay.batches import Sequences, Transitions, read_sequences, read_transitions
-from rlops.replay.fields import FIELDS, as_keys, check_rows, named_fields
+from rlops.replay.fields import FIELDS, as_flags, as_keys, check_rows, named_fields
 from rlops.replay.ring import Ring
 from rlops.replay.samplers import Priorities, draw_uniformly
 
@@ -165,7 +165,7 @@ class ReplayBuffer:
                     f"add_batch: mask must have shape [num_envs] = [{self.num_envs}]; got "
                     f"{list(np.shape(mask))}."
                 )
-            envs = np.flatnonzero(mask)
+            envs = np.flatnonzero(as_flags("mask", mask))
             rows = {name: value[envs] for name, value in rows.items()}
         self._append(envs, rows)
 

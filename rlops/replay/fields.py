@@ -22,14 +22,16 @@ def named_fields(
 
 def check_rows(rows: dict[str, np.ndarray], real: np.dtype) -> dict[str, np.ndarray]:
     """Checks fields with a leading axis against each other, and casts the scalar ones."""
-    # These types are fixed, since a first reward of 0 must not make the column an integer.
-    for name, dtype in ("reward", real), ("terminated", bool), ("truncated", bool):
+    for name in ("reward", "terminated", "truncated"):
         if rows[name].ndim != 1 or rows[name].dtype.kind not in "biuf":
             raise ValueError(
                 f"{name} must be one number a transition; got shape "
                 f"{list(rows[name].shape[1:])} and type {rows[name].dtype}."
             )
-        rows[name] = rows[name].astype(dtype, copy=False)
+    # These types are fixed, since a first reward of 0 must not make the column an integer.
+    rows["reward"] = rows["reward"].astype(real, copy=False)
+    for name in ("terminated", "truncated"):
+        rows[name] = as_flags(name, rows[name])
     if rows["next_observation"].shape != rows["observation"].shape:
         raise ValueError(
             "next_observation must have the shape of observation, "
@@ -48,6 +50,14 @@ def check_actions(name: str, actions: ArrayLike, shape: tuple[int, ...], count: 
             f"{name} must be one integer from 0 to {count - 1} a transition; got {actions}."
         )
     return actions.astype(np.int32)
+
+
+def as_flags(name: str, flags: ArrayLike) -> np.ndarray:
+    """`flags` as bool. A discount in their place would end just the episodes that go on."""
+    flags = np.asarray(flags)
+    if flags.dtype != bool and ((flags != 0) & (flags != 1)).any():
+        raise ValueError(f"{name} must be true or false, 1 or 0; got {flags}.")
+    return flags.astype(bool, copy=False)
 
 
 def as_keys(keys: ArrayLike) -> np.ndarray:

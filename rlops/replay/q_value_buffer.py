@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 import rlops
 from rlops._core.scalars import check_fraction
 from rlops.replay.buffer import ReplayBuffer
-from rlops.replay.fields import check_actions
+from rlops.replay.fields import as_flags, check_actions
 
 
 class QValueBuffer(ReplayBuffer):
@@ -158,7 +158,7 @@ class QValueBuffer(ReplayBuffer):
             array = np.full(shape, missing) if value is None else np.asarray(value)
             if array.shape != shape:
                 raise ValueError(f"{name} must have shape {list(shape)}; got {list(array.shape)}.")
-            return array.astype(type(missing))
+            return as_flags(name, array) if isinstance(missing, bool) else array.astype(float)
 
         q_values = np.asarray(q_values, self._float)
         if q_values.shape[:-1] != rows or not q_values.ndim or not q_values.size:

@@ -117,6 +117,8 @@ def test_sampling_is_uniform_over_unequal_environments_and_repeats_with_a_seed()
         ({"action": 0.5}, "action is stored as int"),
         ({"reward": [1.0]}, "reward must be one number"),
         ({"terminated": None}, "terminated must be one number"),
+        ({"terminated": 0.99}, "terminated must be true or false"),
+        ({"truncated": np.nan}, "truncated must be true or false"),
         ({"extras": {"new": 1}}, "must have the fields"),
         ({"extras": {"reward": 1}}, "An extra's name"),
         ({"env": 1}, "env must be from 0 to 0"),

@@ -71,6 +71,8 @@ def test_errors_serve_as_priorities_and_a_lost_life_ends_sampled_targets():
     ("change", "message"),
     [
         ({"truncated": True}, "needs next_q_values"),
+        ({"terminated": 0.99}, "terminated must be true or false"),
+        ({"life_lost": 3}, "life_lost must be true or false"),
         ({"action": 2}, "action must be one integer from 0 to 1"),
         ({"q_values": [[0, 0]]}, r"q_values must have shape \[A\]; got \[1, 2\]"),
         ({"next_q_values": [0]}, r"next_q_values must have shape \[2\]"),
