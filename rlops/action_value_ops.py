@@ -65,9 +65,10 @@ _SEQUENCE = {
 }
 
 
-def _regress(
+def regress(
     q_tm1: tf.Tensor, a_tm1: tf.Tensor, target: tf.Tensor, huber_delta: tf.Tensor | None
 ) -> LossOutput:
+    """The loss of the action taken. The caller stops the target's gradient."""
     loss, td_error = action_td_loss(q_tm1, target, a_tm1, huber_delta, argument="a_tm1")
     return LossOutput(loss, QExtra(target, td_error))
 
@@ -108,7 +109,7 @@ def qlearning(
     array([4.5], dtype=float32)
     """
     target, _ = greedy_target(r_t, pcont_t, q_t, None, legal_actions_mask_t)
-    return _regress(q_tm1, a_tm1, target, huber_delta)
+    return regress(q_tm1, a_tm1, target, huber_delta)
 
 
 @checked(**_STEP, q_t_value="B A", q_t_selector="B A", legal_actions_mask_t=Mask("B A"))
@@ -150,7 +151,7 @@ def double_qlearning(
     array([3.], dtype=float32)
     """
     target, best_action = greedy_target(r_t, pcont_t, q_t_value, q_t_selector, legal_actions_mask_t)
-    loss, extra = _regress(q_tm1, a_tm1, target, huber_delta)
+    loss, extra = regress(q_tm1, a_tm1, target, huber_delta)
     return LossOutput(loss, DoubleQExtra(target, extra.td_error, best_action))
 
 
@@ -195,7 +196,7 @@ def persistent_qlearning(
     """
     best = greedy_value(pcont_t, q_t, legal_actions_mask_t)
     value = weighted(1 - action_gap_scale, best) + weighted(action_gap_scale, pick(q_t, a_tm1))
-    return _regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, value)), huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, value)), huber_delta)
 
 
 @checked(**_STEP, q_t="B A", a_t=Index("B"))
@@ -233,7 +234,7 @@ def sarsa(
     array([4.5], dtype=float32)
     """
     target = require_index(bootstrap(r_t, pcont_t, pick(q_t, a_t)), a_t, size(q_t, -1), "a_t")
-    return _regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
 
 
 @checked(**_STEP, q_t="B A", probs_a_t="B A")
@@ -277,7 +278,7 @@ def sarse(
         slack = 1e-2 if current().dtype in (tf.float16, tf.bfloat16) else 1e-5
         holds = (tf.abs(tf.reduce_sum(probs_a_t, -1) - 1) <= slack) | tf.equal(pcont_t, 0)
         target = require(holds, target, "probs_a_t", "must sum to 1 in each row")
-    return _regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
 
 
 @checked(**_SEQUENCE, legal_actions_mask_t=Mask("T B A"))
@@ -323,7 +324,7 @@ def qlambda(
     """
     values = greedy_value(pcont_t, q_t, legal_actions_mask_t)
     target = lambda_return(r_t, pcont_t, values, lambda_, truncated)
-    return _regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
 
 
 @checked(**_SEQUENCE, a_t=Index("T B"))
@@ -369,7 +370,7 @@ def sarsa_lambda(
     """
     r_t = require_index(r_t, a_t, size(q_t, -1), "a_t")
     target = lambda_return(r_t, pcont_t, pick(q_t, a_t), lambda_, truncated)
-    return _regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
 
 
 @checked(**_STEP, v_t="B")
@@ -405,4 +406,4 @@ def qv_learning(
     >>> qv_learning([[1., 2.]], [0], [1.], [.5], [6.]).loss.numpy()
     array([4.5], dtype=float32)
     """
-    return _regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, v_t)), huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, v_t)), huber_delta)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from rlops._core.arguments import POSITIVE, Data, Mask, Real
 from rlops._core.checks import checked, current
 from rlops._core.logits import kl, restrict, tempered_policy
-from rlops._core.math import entropy, hold, select, shaped, weighted
+from rlops._core.math import align, entropy, hold, select, shaped, weighted
 from rlops._core.random import Seed, stateless_seed
 from rlops._core.scalars import check_count
 from rlops._core.types import LossOutput, TensorLike
@@ -103,8 +103,7 @@ def _read_actions(distribution: Any, actions: Any, used: tf.Tensor | None) -> tf
         actions = tf.cast(actions, possible.dtype)
     if used is None:
         return actions
-    event_axes = tf.ones([tf.rank(actions) - tf.rank(used)], tf.int32)
-    used = tf.reshape(used, tf.concat([tf.shape(used), event_axes], 0))
+    used = align(used, actions)
     return shaped(tf.where(used, actions, tf.cast(possible, actions.dtype)), actions.shape)
 
 

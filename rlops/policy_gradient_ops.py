@@ -14,9 +14,9 @@ import tensorflow as tf
 from rlops._core import actor_critic
 from rlops._core.arguments import LAMBDA, Mask
 from rlops._core.checks import checked, current
-from rlops._core.math import select
+from rlops._core.math import rank_of, select
 from rlops._core.nests import components
-from rlops._core.policies import rank_of, read, sum_trailing
+from rlops._core.policies import read, sum_trailing
 from rlops._core.types import LossOutput, TensorLike
 
 __all__ = [

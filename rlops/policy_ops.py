@@ -13,7 +13,7 @@ from rlops._core import probability
 from rlops._core.arguments import POSITIVE, UNIT, Mask, Real
 from rlops._core.checks import checked, current
 from rlops._core.logits import restrict, tempered_policy
-from rlops._core.math import select
+from rlops._core.math import align, select
 from rlops._core.random import Seed, categorical
 from rlops._core.types import TensorLike
 
@@ -36,16 +36,6 @@ _epsilon_inputs = checked(
 _softmax_inputs = checked(
     logits="... A", temperature=Real(_PER_ROW, POSITIVE), legal_actions_mask=_LEGAL
 )
-
-
-def _per_row(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    """Aligns `x` with the first axes of `like`, where broadcasting would take the last."""
-    if x.shape.rank == 0:
-        return x
-    if x.shape.rank is not None and like.shape.rank is not None:
-        return x if x.shape.rank == like.shape.rank else x[..., None]
-    ones = tf.ones([tf.rank(like) - tf.rank(x)], tf.int32)
-    return tf.reshape(x, tf.concat([tf.shape(x), ones], 0))
 
 
 def _uniform_over(flags: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -78,7 +68,7 @@ def _over_time(epsilon: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
 
 def _epsilon_greedy(values: tf.Tensor, epsilon: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     dither = _uniform_over(tf.ones_like(values, tf.bool) if legal is None else legal, values.dtype)
-    epsilon = _per_row(current().check("epsilon", _over_time(epsilon, values), _PER_ROW), values)
+    epsilon = align(current().check("epsilon", _over_time(epsilon, values), _PER_ROW), values)
     probs = epsilon * dither + (1 - epsilon) * _greedy(values, legal)
     probs.set_shape(values.shape)
     return probs
@@ -86,7 +76,7 @@ def _epsilon_greedy(values: tf.Tensor, epsilon: tf.Tensor, legal: tf.Tensor | No
 
 def _tempered(logits: tf.Tensor, temperature: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     logits = restrict(logits, legal, "legal_actions_mask")
-    return tempered_policy(logits, _per_row(temperature, logits))
+    return tempered_policy(logits, align(temperature, logits))
 
 
 def _distribution(parameter: str, value: tf.Tensor) -> Any:

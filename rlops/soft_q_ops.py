@@ -7,9 +7,8 @@ from rlops._core.checks import checked
 from rlops._core.critics import ensemble_td_loss, lowest
 from rlops._core.logits import restrict, soft_maximum, take_legal
 from rlops._core.math import at_least, bootstrap, entropy, expectation, take, weighted
-from rlops._core.primitives.td import action_td_loss
 from rlops._core.types import LossOutput, TensorLike
-from rlops.action_value_ops import QExtra
+from rlops.action_value_ops import QExtra, regress
 from rlops.actor_critic_ops import SACActorExtra, sac_temperature_loss
 
 __all__ = [
@@ -33,14 +32,6 @@ _ALPHA = Real("()", NON_NEGATIVE)
 
 def _next(x: tf.Tensor, pcont_t: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     return restrict(x, legal, "legal_actions_mask_t", tf.not_equal(pcont_t, 0))
-
-
-def _soft_q_loss(
-    q_tm1: tf.Tensor, a_tm1: tf.Tensor, target: tf.Tensor, huber_delta: tf.Tensor | None
-) -> LossOutput:
-    target = tf.stop_gradient(target)
-    loss, td_error = action_td_loss(q_tm1, target, a_tm1, huber_delta, argument="a_tm1")
-    return LossOutput(loss, QExtra(target, td_error))
 
 
 def _assess(logits: tf.Tensor, q_values: tf.Tensor) -> SACActorExtra:
@@ -87,7 +78,7 @@ def soft_qlearning(
     array([0.6931], dtype=float32)
     """
     v_t = soft_maximum(_next(q_t, pcont_t, legal_actions_mask_t), temperature)
-    return _soft_q_loss(q_tm1, a_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, v_t)), huber_delta)
 
 
 @checked(
@@ -148,7 +139,7 @@ def munchausen_qlearning(
     log_policy = taken - soft_maximum(before, temperature)
     r_t += weighted(bonus_scale, at_least(log_policy, bonus_min))
     v_t = soft_maximum(_next(q_t, pcont_t, legal_actions_mask_t), temperature)
-    return _soft_q_loss(q_tm1, a_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, v_t)), huber_delta)
 
 
 @checked(q_tm1="N B A", **_STEP, q_t="M B A", logits_t="B A", temperature=_ALPHA)

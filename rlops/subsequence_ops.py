@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rlops._core.arguments import Data, Index
 from rlops._core.checks import checked, require
-from rlops._core.math import shaped, size
+from rlops._core.math import align, shaped, size
 from rlops._core.random import Seed, stateless_seed
 from rlops._core.scalars import check_count
 from rlops._core.types import TensorLike
@@ -51,8 +51,7 @@ def extract_subsequences(
     times = tf.clip_by_value(times, 0, steps - 1)
     columns = tf.range(size(starts, 0), dtype=starts.dtype)[:, None] + tf.zeros_like(times)
     windows = tf.gather_nd(trajectories, tf.stack([times, columns], -1))
-    padding = tf.ones([tf.rank(trajectories) - 2], tf.int32)
-    fits = tf.reshape(fits, tf.concat([tf.shape(fits), padding], 0))
+    fits = align(fits, trajectories)
     return shaped(require(fits, windows, "start_indices", rule), windows.shape)
 
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from rlops._core.arguments import UNIT, Real
 from rlops._core.checks import checked, current
+from rlops._core.math import times
 from rlops._core.types import TensorLike
 from rlops._core.variables import as_variable, group, unwrap
 from rlops.periodic_ops import run_periodically
@@ -44,7 +45,7 @@ def _blend(target: tf.Variable, source: Any, tau: tf.Tensor) -> tf.Tensor:
     wide = dtype if dtype.is_complex or dtype.size > 2 else tf.float32
     # These products are 0 at a weight of 0, so τ = 1 also replaces NaN.
     new, old = (
-        tf.math.multiply_no_nan(tf.cast(x, wide), tf.cast(weight, wide))
+        times(tf.cast(weight, wide), tf.cast(x, wide))
         for x, weight in ((source, tau), (target, 1 - tau))
     )
     return tf.cast(new + old, dtype)

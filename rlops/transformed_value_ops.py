@@ -8,13 +8,13 @@ gradient flows into `q_tm1` only.
 import tensorflow as tf
 
 from rlops._core.arguments import HUBER_DELTA, LAMBDA, STEP_COUNT, Index, Mask
-from rlops._core.checks import checked
+from rlops._core.checks import checked, current
 from rlops._core.math import pick, require_index, size
 from rlops._core.primitives.returns import lambda_return, retrace_target
-from rlops._core.primitives.td import action_td_loss, greedy_value
+from rlops._core.primitives.td import greedy_value
 from rlops._core.primitives.windows import n_step_return
 from rlops._core.types import LossOutput, TensorLike
-from rlops.action_value_ops import QExtra
+from rlops.action_value_ops import regress
 from rlops.transform_ops import IDENTITY_PAIR, TxPair
 
 __all__ = ["transformed_n_step_q_learning", "transformed_q_lambda", "transformed_retrace"]
@@ -29,16 +29,12 @@ _SEQUENCE = {
 }
 
 
-def _regress_transformed(
-    q_tm1: tf.Tensor,
-    a_tm1: tf.Tensor,
-    returns: tf.Tensor,
-    tx_pair: TxPair,
-    huber_delta: tf.Tensor | None,
-) -> LossOutput:
-    target = tf.stop_gradient(tx_pair.apply(returns))
-    loss, td_error = action_td_loss(q_tm1, target, a_tm1, huber_delta, argument="a_tm1")
-    return LossOutput(loss, QExtra(target, td_error))
+def _check_pair(tx_pair: TxPair) -> None:
+    if not all(callable(getattr(tx_pair, field, None)) for field in TxPair._fields):
+        raise TypeError(
+            f"{current().function}: tx_pair must be a TxPair of a map and its inverse, such as "
+            f"SIGNED_HYPERBOLIC_PAIR; got {type(tx_pair).__name__}."
+        )
 
 
 @checked(**_SEQUENCE, q_t="T B A", lambda_=LAMBDA, legal_actions_mask_t=Mask("T B A"))
@@ -84,9 +80,10 @@ def transformed_q_lambda(
     >>> transformed_q_lambda(q, [[0]], [[7.]], [[1.]], q, .5, tx_pair=pair).extra.target.numpy()
     array([[4.]], dtype=float32)
     """
+    _check_pair(tx_pair)
     values = tx_pair.apply_inv(greedy_value(pcont_t, q_t, legal_actions_mask_t))
     returns = lambda_return(r_t, pcont_t, values, lambda_, truncated)
-    return _regress_transformed(q_tm1, a_tm1, returns, tx_pair, huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(tx_pair.apply(returns)), huber_delta)
 
 
 @checked(**_SEQUENCE, q_t="T B A", a_t=Index("T B"), pi_t="T B A", mu_t="T B", lambda_=LAMBDA)
@@ -137,9 +134,10 @@ def transformed_retrace(
     >>> out.extra.target.numpy()
     array([[3.]], dtype=float32)
     """
+    _check_pair(tx_pair)
     following = (pi_t, mu_t, tx_pair.apply_inv(q_t), a_t)
     returns, _ = retrace_target(lambda_, r_t, pcont_t, *following, truncated, argument="a_t")
-    return _regress_transformed(q_tm1, a_tm1, returns, tx_pair, huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(tx_pair.apply(returns)), huber_delta)
 
 
 @checked(**_SEQUENCE, target_q_t="T B A", a_t=Index("T B"), n=STEP_COUNT)
@@ -188,8 +186,9 @@ def transformed_n_step_q_learning(
     >>> out.extra.target.numpy().ravel()
     array([5., 4.], dtype=float32)
     """
+    _check_pair(tx_pair)
     values = tx_pair.apply_inv(pick(target_q_t, a_t))
     # An action out of range spoils its step even where no window ends on it.
     r_t = require_index(r_t, a_t, size(target_q_t, -1), "a_t")
     returns = n_step_return(r_t, pcont_t, values, n, tf.ones([], r_t.dtype), truncated)
-    return _regress_transformed(q_tm1, a_tm1, returns, tx_pair, huber_delta)
+    return regress(q_tm1, a_tm1, tf.stop_gradient(tx_pair.apply(returns)), huber_delta)

@@ -56,7 +56,8 @@ class Real(Kind):
     rule: Rule | None = None
 
     def fault(self, array: np.ndarray, sizes: dict[str, Any], given: dict[str, Any]) -> str | None:
-        return self.rule.text if self.rule and not np.all(self.rule.holds(array)) else None
+        with np.errstate(invalid="ignore"):  # inf breaks a rule, and needs no warning besides.
+            return self.rule.text if self.rule and not np.all(self.rule.holds(array)) else None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import tensorflow as tf
 
+from rlops._core.math import align
+
 
 def to_columns(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     """Broadcasts `x` to `like` `[T, ...]`, aligned at the first axis, and flattens the rest."""
     shape = tf.shape(like)
     if not (x.shape.is_fully_defined() and x.shape == like.shape):
-        ones = tf.ones([tf.rank(like) - tf.rank(x)], tf.int32)
-        x = tf.broadcast_to(tf.reshape(x, tf.concat([tf.shape(x), ones], 0)), shape)
+        x = tf.broadcast_to(align(x, like), shape)
     if like.shape.rank != 2:
         x = tf.reshape(x, [shape[0], tf.reduce_prod(shape[1:])])
     if like.shape.rank is not None:

@@ -86,6 +86,23 @@ def size(x: tf.Tensor, axis: int) -> int | tf.Tensor:
     return tf.shape(x)[axis] if known is None else known
 
 
+def rank_of(x: tf.Tensor) -> int | tf.Tensor:
+    """The number of axes, as a Python int where it is known."""
+    return tf.rank(x) if x.shape.rank is None else x.shape.rank
+
+
+def append_axes(x: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
+    """`x` with `count` more axes of size 1, so that it broadcasts along the first axes."""
+    if isinstance(count, int):
+        return x[(..., *[None] * count)] if count else x
+    return tf.reshape(x, tf.concat([tf.shape(x), tf.ones([count], tf.int32)], 0))
+
+
+def align(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Aligns `x` with the first axes of `like`, where broadcasting would take the last."""
+    return x if x.shape.rank == 0 else append_axes(x, rank_of(like) - rank_of(x))
+
+
 def shaped(x: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
     """`x`, known to have this shape. Forward mode cannot trace `tf.ensure_shape`."""
     x.set_shape(shape)

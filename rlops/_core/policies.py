@@ -6,18 +6,8 @@ import tensorflow as tf
 
 from rlops._core.arguments import Data
 from rlops._core.checks import current
-from rlops._core.math import select
+from rlops._core.math import align, append_axes, select
 from rlops._core.nests import Component
-
-
-def _expand(mask: tf.Tensor, axes: int | tf.Tensor) -> tf.Tensor:
-    if isinstance(axes, int):
-        return mask[(..., *[None] * axes)]
-    return tf.reshape(mask, tf.concat([tf.shape(mask), tf.ones([axes], tf.int32)], 0))
-
-
-def rank_of(x: tf.Tensor) -> int | tf.Tensor:
-    return tf.rank(x) if x.shape.rank is None else x.shape.rank
 
 
 def _outline(policy: Any, part: str) -> tuple[tf.TensorShape, Any]:
@@ -51,7 +41,7 @@ def _gate(policy: Any, mask: tf.Tensor, trailing: int | tf.Tensor) -> Any:
             gated[key] = _gate(value, mask, trailing + event_axes)
         elif tf.is_tensor(value) and tf.as_dtype(value.dtype).is_floating:
             value = tf.convert_to_tensor(value)
-            used = _expand(mask, trailing + event_axes)
+            used = append_axes(mask, trailing + event_axes)
             gated[key] = tf.where(used, value, tf.stop_gradient(value))
     return policy.copy(**gated) if gated else policy
 
@@ -78,7 +68,7 @@ def read(
         actions = tf.cast(actions, dtype)
     if mask is None:
         return distribution, actions
-    used = _expand(mask, rank_of(actions) - 2)
+    used = align(mask, actions)
     if actions.dtype.is_floating:
         used |= tf.math.is_finite(actions)  # 0 may lie outside the support, so spare what can stay.
     batch, sizes = _outline(distribution, "batch")

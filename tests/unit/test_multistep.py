@@ -115,6 +115,23 @@ def test_transformed_losses_ignore_impossible_actions(backend):
         assert_allclose(out.loss, [[0.5]], 1e-6)
 
 
+def test_a_map_without_its_inverse_is_refused():
+    q, a, r, half = [[[1.0]]], [[0]], [[1.0]], dict(tx_pair=rlops.signed_hyperbolic)
+    for function, inputs in (
+        (rlops.transformed_q_lambda, (q, a, r, r, q, 1)),
+        (rlops.transformed_retrace, (q, q, a, a, r, r, q, r, 1)),
+        (rlops.transformed_n_step_q_learning, (q, a, q, a, r, r, 2)),
+    ):
+        with pytest.raises(TypeError, match=f"{function.__name__}: tx_pair must be a TxPair"):
+            function(*inputs, **half)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_window_is_refused_with_no_warning():
+    with pytest.raises(ValueError, match="n must be a whole number"):
+        rlops.n_step_returns(*sequence(), np.inf)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
