@@ -14,6 +14,7 @@ from typing import Any
 import setuptools
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.command.install import install
 
 ROOT = Path(__file__).resolve().parent
 MODE = os.environ.get("RLOPS_BUILD_NATIVE") or "auto"
@@ -74,6 +75,15 @@ class BuildNative(build_ext):
             (package / "native_failed.txt").write_text(note, "utf-8")
 
 
+class Install(install):
+    """Keeps the pure build's modules at the root of its wheel, though `build_ext` ran for it."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if MODE == "skip":
+            self.install_lib = self.install_purelib
+
+
 class Wheel(bdist_wheel):
     """The library holds no Python symbols, so one wheel serves every Python 3."""
 
@@ -90,6 +100,6 @@ class Wheel(bdist_wheel):
 with tempfile.TemporaryDirectory() as build_base:
     setuptools.setup(
         distclass=Distribution,
-        cmdclass={"build_ext": BuildNative, "bdist_wheel": Wheel},
+        cmdclass={"build_ext": BuildNative, "install": Install, "bdist_wheel": Wheel},
         options={"build": {"build_base": build_base}},
     )
