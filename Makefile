@@ -116,7 +116,7 @@ wheels: $(call needs,dev) $(needs_nvcc) ## Build the sdist and the wheels into d
 check_packaging = RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest tests/packaging \
   -n 2 --dist loadgroup
 
-check-install: $(call needs,dev) $(needs_tools) ## Install by Bazel, git and the x86-64 wheel, and test each
+check-install: $(call needs,dev) $(needs_tools) ## Install by Bazel and from git, and test each
 	$(check_packaging) -m "slow and not release" --durations=10 $(ARGS)
 
 check-wheels: $(call needs,dev) $(needs_tools) $(needs_rlax) $(needs_nvcc) ## Build dist/, and run every packaging check

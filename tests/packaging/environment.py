@@ -52,6 +52,10 @@ class Environment:
         arguments = ["--agent", "c51", "--env", "CartPole-v1", "--steps", 1500, "--out", "run"]
         assert "native" in self.run("rlops", "train", *arguments, RLOPS_BACKEND="native")
 
+    def check_native_tests(self):
+        self.add("pytest", "hypothesis", "scipy", f"tensorflow=={self.tensorflow}.*")
+        self.pytest("tests/native")
+
     def pytest(self, *arguments, **options):
         """Runs a copy of the tests against the installed package.
 

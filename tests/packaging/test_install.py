@@ -2,18 +2,15 @@
 
 import json
 import os
+import tarfile
 import zipfile
 
 import pytest
 
-from tests.packaging.commands import ACTIVE_PATH, ROOT, path_without_gnu, program, run
+from tests.packaging.commands import ACTIVE_PATH, ROOT, path_without_gnu, program, run, source_files
 from tests.packaging.environment import MIDDLE, NEWEST, OLDEST
 
 pytestmark = pytest.mark.slow
-
-
-def for_release(tensorflow):
-    return pytest.param(tensorflow, marks=pytest.mark.release)
 
 
 def git_url(source):
@@ -45,22 +42,23 @@ def test_bazel_builds_a_wheel_with_no_download(source, new_environment, tmp_path
     user.check_native_projection()
 
 
-@pytest.mark.parametrize("tensorflow", [for_release(OLDEST), NEWEST])
+@pytest.mark.parametrize("tensorflow", [OLDEST, pytest.param(NEWEST, marks=pytest.mark.release)])
 def test_a_git_url_compiles_the_library_and_trains(source, new_environment, tensorflow):
     user = new_environment(tensorflow)
     user.pip_install(f"rlops[agents] @ {git_url(source)}")
     user.check_native_projection()
     user.check_training()
+    user.check_native_tests()
 
 
-@pytest.mark.parametrize("tensorflow", [OLDEST, for_release(MIDDLE), for_release(NEWEST)])
+@pytest.mark.release
+@pytest.mark.parametrize("tensorflow", [OLDEST, MIDDLE, NEWEST])
 def test_one_linux_wheel_serves_each_tensorflow(artefact, new_environment, tensorflow):
     user = new_environment(tensorflow)
     user.pip_install(f"{artefact('linux-x86_64')}[agents]")
     user.check_native_projection()
     user.check_training()
-    user.add("pytest", "hypothesis", "scipy", f"tensorflow=={tensorflow}.*")
-    user.pytest("tests/native")
+    user.check_native_tests()
 
 
 @pytest.mark.release
@@ -103,6 +101,20 @@ def test_the_pure_wheel_passes_the_whole_suite(artefact, new_environment):
     # These tests build from the checkout, which is not there.
     ignored = [f"--ignore=tests/{name}" for name in ("packaging", "cuda", "mutation")]
     user.pytest("-n", 2, *ignored, timeout=3600, **variables)
+
+
+def test_the_sdist_holds_every_source(artefact):
+    with tarfile.open(artefact("sdist")) as sdist:
+        held = {name.partition("/")[2] for name in sdist.getnames()}
+    needed = [name for name in source_files() if name.startswith(("rlops/", "build_defs/"))]
+    assert {*needed, "tools/native.py"} - held == set()
+
+
+def test_the_pure_wheel_holds_no_library(artefact):
+    """Not even the one that `make native` has left in the checkout."""
+    with zipfile.ZipFile(artefact("any")) as wheel:
+        held = {name for name in wheel.namelist() if name.endswith((".py", ".so"))}
+    assert held == {path.relative_to(ROOT).as_posix() for path in ROOT.glob("rlops/**/*.py")}
 
 
 def test_the_workflows_pass_actionlint():

@@ -10,9 +10,10 @@ from tests.packaging.commands import ACTIVE_PATH, run
 from tests.packaging.environment import NEWEST, OLDEST
 from tools import native, wheels
 
-pytestmark = pytest.mark.slow
+# Not quick: zig's first link for a target compiles libc++, which takes minutes.
+pytestmark = [pytest.mark.slow, pytest.mark.release]
 
-PLATFORMS = ["linux-x86_64", pytest.param("linux-aarch64", marks=pytest.mark.release)]
+PLATFORMS = ["linux-x86_64", "linux-aarch64"]
 TENSORFLOW = "libtensorflow_framework.so.2"
 
 
@@ -51,7 +52,6 @@ def test_only_the_c_api_and_glibc_are_needed(library_of, platform):
     assert [name for name in exported if not name.startswith("rlops_")] == []
 
 
-@pytest.mark.release
 @pytest.mark.parametrize("tensorflow", [OLDEST, NEWEST])
 def test_tensorflow_for_aarch64_has_every_symbol(library_of, framework_of, tensorflow):
     needed = unversioned_imports(lief.parse(library_of("linux-aarch64")))
@@ -60,7 +60,6 @@ def test_tensorflow_for_aarch64_has_every_symbol(library_of, framework_of, tenso
     assert needed - {symbol.name for symbol in framework.exported_symbols} == set()
 
 
-@pytest.mark.release
 @pytest.mark.parametrize(
     ("platform", "emulator"),
     [
