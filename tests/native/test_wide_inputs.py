@@ -34,3 +34,26 @@ def test_projection_of_a_large_batch(backend):
     expected[:, 1:] += probs[:, :-1] / 2
     expected[:, -1] += probs[:, -1] / 2
     np.testing.assert_allclose(result, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("atoms", [3, 5, 9, 51])
+def test_the_greedy_distribution_wins_by_a_hair(backend, atoms):
+    """Two unlike distributions, with empty atoms, whose means are 4e-6 apart on [−1, 1]."""
+    rng, support = np.random.default_rng(0), np.linspace(-1, 1, atoms)
+    probs = rng.dirichlet(np.full(atoms, 0.3), (200, 2)) * (np.arange(atoms) != 1)
+    probs /= probs.sum(-1, keepdims=True)
+    best = rng.integers(2, size=200)
+    # Mass at the two ends gives each action the mean that it is to have.
+    means = rng.uniform(-0.2, 0.2, (200, 1)) + 4e-6 * (best[:, None] == [0, 1])
+    tilt = (means - 0.4 * probs @ support)[..., None] * [-1, 1]
+    probs *= 0.4
+    probs[..., [0, -1]] += (0.6 + tilt) / 2
+    with np.errstate(divide="ignore"):
+        logits = np.log(probs).astype(np.float32)
+    logits[0, 1 - best[0], 2] = np.nan
+    # With no reward and no discounting, the target is the best distribution itself.
+    step = (np.zeros(200, int), np.zeros(200), np.ones(200))
+    out = rlops.categorical_dist_qlearning(support, tf.zeros_like(logits), *step, support, logits)
+    expected = probs[np.arange(200), best]
+    expected[0] = np.nan
+    np.testing.assert_allclose(out.extra.target, expected, atol=1e-5)

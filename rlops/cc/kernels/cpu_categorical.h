@@ -8,6 +8,26 @@
 namespace rlops {
 namespace {
 
+// e^x for x <= 0 or NaN, in half the operations of Exp. Its error, under 3e-7, is absolute and not
+// relative, which is enough for the weights of a mean whose largest weight is 1.
+template <typename V>
+V Weight(V x) {
+  if constexpr (sizeof(Scalar<V>) == 4) {
+    // Adding this rounds to a whole n, and leaves the exponent of 2^n in the low bits: 0 at −127.
+    constexpr float kRounder = 0x1.8p23f + 127;
+    // 2^f on [−1/2, 1/2], highest power first.
+    constexpr float kSeries[] = {1.32647272e-3f, 9.67151265e-3f, 5.55073374e-2f,
+                                 0.240222421f,   0.693146978f,   1};
+    const V power = kLarger(Splat<V>(-127), x * 1.442695041f), rounded = power + kRounder;
+    const V f = power - (rounded - kRounder);
+    V y = Splat<V>(kSeries[0]);
+    for (int i = 1; i < 6; ++i) y = MultiplyAdd(y, f, Splat<V>(kSeries[i]));
+    return y * BitCast<V>(BitCast<Vec<uint32_t, kWidth<V>>>(rounded) << 23);
+  } else {
+    return Exp(x);
+  }
+}
+
 // The mean of each action's distribution. In three passes, since one action's maximum, exponentials
 // and sums make a chain too long for the processor to overlap with the next action's.
 template <typename V, typename T = Scalar<V>>
@@ -16,9 +36,9 @@ void Means(const T* logits, const T* atoms, int64_t actions, int64_t count, T* l
   for (int64_t a = 0; a < actions; ++a) {
     V total{}, sum{};
     ForRow<V>(count, [&](int64_t j, auto fresh) {
-      const V weights = fresh(Exp(Load<V>(logits + a * count + j) - means[a]));
+      const V weights = fresh(Weight(Load<V>(logits + a * count + j) - means[a]));
       total += weights;
-      sum += weights * Load<V>(atoms + j);
+      sum = MultiplyAdd(weights, Load<V>(atoms + j), sum);
     });
     Store(lanes + 2 * a * kWidth<V>, sum);
     Store(lanes + (2 * a + 1) * kWidth<V>, total);

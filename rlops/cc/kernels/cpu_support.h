@@ -3,10 +3,6 @@
 #ifndef RLOPS_CC_KERNELS_CPU_SUPPORT_H_
 #define RLOPS_CC_KERNELS_CPU_SUPPORT_H_
 
-#ifdef __AVX512F__
-#include <immintrin.h>
-#endif
-
 #include "rlops/cc/kernels/cpu_rows.h"
 
 namespace rlops {
@@ -65,21 +61,25 @@ class Support {
   // `z` comes from Hold. `hint` is the last bin found, where an uneven support's search starts.
   template <typename V>
   Place<V> Locate(V z, int64_t& hint) const {
-    Bins<V> left{};
+    // One result, filled in place: GCC copies a struct through the stack, in halves that stall.
+    Place<V> place;
+    place.left = Bins<V>{};
     if (even_) {
-      left = Convert<Bins<V>>(kSmaller((z - first_) * density_, Splat<V>(last_guess_)));
-      const Place<V> guess = At<V>(left);
-      const V beyond = guess.high < last_ ? guess.high : Splat<V>(kInfinity<T>);
-      if (AllWithin(z, guess.low, beyond)) return guess;
+      place.left = Convert<Bins<V>>(kSmaller((z - first_) * density_, Splat<V>(last_guess_)));
+      LookUp<V>(place.left, place.low, place.high);
+      const V beyond = place.high < last_ ? place.high : Splat<V>(kInfinity<T>);
+      if (AllWithin(z, place.low, beyond)) return place;
     }
     T atoms[kWidth<V>];
     int32_t found[kWidth<V>];
     Store(atoms, z);
-    Store(found, left);
+    Store(found, place.left);
     for (int i = 0; i < kWidth<V>; ++i) {
       found[i] = hint = FindInterval(points_, last_left_, atoms[i], even_ ? found[i] : hint);
     }
-    return At<V>(Load<Bins<V>>(found));
+    place.left = Load<Bins<V>>(found);
+    LookUp<V>(place.left, place.low, place.high);
+    return place;
   }
 
  private:
@@ -93,12 +93,17 @@ class Support {
                                      _CMP_LT_OQ) == 0xFFFF;
     }
 #endif
+#ifdef __AVX2__
+    if constexpr (sizeof(V) == 32 && kWidth<V> == 8) {
+      return _mm256_movemask_ps(BitCast<V>((z >= low) & (z < beyond))) == 0xFF;
+    }
+#endif
     const V outside = z < low ? Splat<V>(1) : (z < beyond ? V{} : Splat<V>(1));
     return Reduce(outside, kPlus) == 0;
   }
 
   template <typename V>
-  Place<V> At(Bins<V> left) const {
+  void LookUp(Bins<V> left, V& low, V& high) const {
 #ifdef __AVX512F__
     if constexpr (sizeof(V) == 64 && kWidth<V> == 16) {
       if (bins_ > 1 && bins_ <= 257) {
@@ -111,18 +116,31 @@ class Support {
         const __m512i near = BitCast<__m512i>(left - left[0]);
         if (bins_ > 65 && !_mm512_test_epi32_mask(near, _mm512_set1_epi32(~31))) {
           index = near;
-          return {left, from(short_ + left[0]), from(short_ + left[0] + 1)};
+          low = from(short_ + left[0]), high = from(short_ + left[0] + 1);
+          return;
         }
-        V low = from(short_), high = from(short_ + 1);
+        low = from(short_), high = from(short_ + 1);
         for (int base = 32; base <= last_left_; base += 32) {
           low = left >= base ? from(short_ + base) : low;
           high = left >= base ? from(short_ + base + 1) : high;
         }
-        return {left, low, high};
+        return;
       }
     }
 #endif
-    return {left, Gather<V>(points_, left), Gather<V>(points_ + stride(), left)};
+#ifdef __AVX2__
+    if constexpr (sizeof(V) == 32 && kWidth<V> == 8) {
+      // The same with 8 points at once.
+      const int32_t first = AtMost<int64_t>(left[0], bins_ - 9);
+      const __m256i near = BitCast<__m256i>(left - first);
+      if (first >= 0 && _mm256_testz_si256(near, _mm256_set1_epi32(~7))) {
+        low = _mm256_permutevar8x32_ps(Load<V>(points_ + first), near);
+        high = _mm256_permutevar8x32_ps(Load<V>(points_ + first + 1), near);
+        return;
+      }
+    }
+#endif
+    low = Gather<V>(points_, left), high = Gather<V>(points_ + stride(), left);
   }
 
   const T* points_;
