@@ -68,7 +68,8 @@ _SEQUENCE = {
 def regress(
     q_tm1: tf.Tensor, a_tm1: tf.Tensor, target: tf.Tensor, huber_delta: tf.Tensor | None
 ) -> LossOutput:
-    """The loss of the action taken. The caller stops the target's gradient."""
+    """The loss of the action taken, with no gradient into `target`."""
+    target = tf.stop_gradient(target)
     loss, td_error = action_td_loss(q_tm1, target, a_tm1, huber_delta, argument="a_tm1")
     return LossOutput(loss, QExtra(target, td_error))
 
@@ -196,7 +197,7 @@ def persistent_qlearning(
     """
     best = greedy_value(pcont_t, q_t, legal_actions_mask_t)
     value = weighted(1 - action_gap_scale, best) + weighted(action_gap_scale, pick(q_t, a_tm1))
-    return regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, value)), huber_delta)
+    return regress(q_tm1, a_tm1, bootstrap(r_t, pcont_t, value), huber_delta)
 
 
 @checked(**_STEP, q_t="B A", a_t=Index("B"))
@@ -234,7 +235,7 @@ def sarsa(
     array([4.5], dtype=float32)
     """
     target = require_index(bootstrap(r_t, pcont_t, pick(q_t, a_t)), a_t, size(q_t, -1), "a_t")
-    return regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
+    return regress(q_tm1, a_tm1, target, huber_delta)
 
 
 @checked(**_STEP, q_t="B A", probs_a_t="B A")
@@ -278,7 +279,7 @@ def sarse(
         slack = 1e-2 if current().dtype in (tf.float16, tf.bfloat16) else 1e-5
         holds = (tf.abs(tf.reduce_sum(probs_a_t, -1) - 1) <= slack) | tf.equal(pcont_t, 0)
         target = require(holds, target, "probs_a_t", "must sum to 1 in each row")
-    return regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
+    return regress(q_tm1, a_tm1, target, huber_delta)
 
 
 @checked(**_SEQUENCE, legal_actions_mask_t=Mask("T B A"))
@@ -324,7 +325,7 @@ def qlambda(
     """
     values = greedy_value(pcont_t, q_t, legal_actions_mask_t)
     target = lambda_return(r_t, pcont_t, values, lambda_, truncated)
-    return regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
+    return regress(q_tm1, a_tm1, target, huber_delta)
 
 
 @checked(**_SEQUENCE, a_t=Index("T B"))
@@ -370,7 +371,7 @@ def sarsa_lambda(
     """
     r_t = require_index(r_t, a_t, size(q_t, -1), "a_t")
     target = lambda_return(r_t, pcont_t, pick(q_t, a_t), lambda_, truncated)
-    return regress(q_tm1, a_tm1, tf.stop_gradient(target), huber_delta)
+    return regress(q_tm1, a_tm1, target, huber_delta)
 
 
 @checked(**_STEP, v_t="B")
@@ -406,4 +407,4 @@ def qv_learning(
     >>> qv_learning([[1., 2.]], [0], [1.], [.5], [6.]).loss.numpy()
     array([4.5], dtype=float32)
     """
-    return regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, v_t)), huber_delta)
+    return regress(q_tm1, a_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)

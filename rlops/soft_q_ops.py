@@ -78,7 +78,7 @@ def soft_qlearning(
     array([0.6931], dtype=float32)
     """
     v_t = soft_maximum(_next(q_t, pcont_t, legal_actions_mask_t), temperature)
-    return regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, v_t)), huber_delta)
+    return regress(q_tm1, a_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
 
 
 @checked(
@@ -139,7 +139,7 @@ def munchausen_qlearning(
     log_policy = taken - soft_maximum(before, temperature)
     r_t += weighted(bonus_scale, at_least(log_policy, bonus_min))
     v_t = soft_maximum(_next(q_t, pcont_t, legal_actions_mask_t), temperature)
-    return regress(q_tm1, a_tm1, tf.stop_gradient(bootstrap(r_t, pcont_t, v_t)), huber_delta)
+    return regress(q_tm1, a_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
 
 
 @checked(q_tm1="N B A", **_STEP, q_t="M B A", logits_t="B A", temperature=_ALPHA)

@@ -83,7 +83,7 @@ def transformed_q_lambda(
     _check_pair(tx_pair)
     values = tx_pair.apply_inv(greedy_value(pcont_t, q_t, legal_actions_mask_t))
     returns = lambda_return(r_t, pcont_t, values, lambda_, truncated)
-    return regress(q_tm1, a_tm1, tf.stop_gradient(tx_pair.apply(returns)), huber_delta)
+    return regress(q_tm1, a_tm1, tx_pair.apply(returns), huber_delta)
 
 
 @checked(**_SEQUENCE, q_t="T B A", a_t=Index("T B"), pi_t="T B A", mu_t="T B", lambda_=LAMBDA)
@@ -137,7 +137,7 @@ def transformed_retrace(
     _check_pair(tx_pair)
     following = (pi_t, mu_t, tx_pair.apply_inv(q_t), a_t)
     returns, _ = retrace_target(lambda_, r_t, pcont_t, *following, truncated, argument="a_t")
-    return regress(q_tm1, a_tm1, tf.stop_gradient(tx_pair.apply(returns)), huber_delta)
+    return regress(q_tm1, a_tm1, tx_pair.apply(returns), huber_delta)
 
 
 @checked(**_SEQUENCE, target_q_t="T B A", a_t=Index("T B"), n=STEP_COUNT)
@@ -191,4 +191,4 @@ def transformed_n_step_q_learning(
     # An action out of range spoils its step even where no window ends on it.
     r_t = require_index(r_t, a_t, size(target_q_t, -1), "a_t")
     returns = n_step_return(r_t, pcont_t, values, n, tf.ones([], r_t.dtype), truncated)
-    return regress(q_tm1, a_tm1, tf.stop_gradient(tx_pair.apply(returns)), huber_delta)
+    return regress(q_tm1, a_tm1, tx_pair.apply(returns), huber_delta)

@@ -94,10 +94,9 @@ FAULTS = [
         ("Sarsa bootstraps from the earlier action", "pcont_t, pick(q_t, a_t)), a_t",
          "pcont_t, pick(q_t, a_tm1)), a_t", "sarsa"),
         ("Q(lambda) ignores huber_delta",
-         "values, lambda_, truncated)\n    return regress(q_tm1, a_tm1, tf.stop_gradient(target), "
-         "huber_delta)",
-         "values, lambda_, truncated)\n    return regress(q_tm1, a_tm1, tf.stop_gradient(target), "
-         "None)", "qlambda unit/test_cases_trfl.py"),
+         "values, lambda_, truncated)\n    return regress(q_tm1, a_tm1, target, huber_delta)",
+         "values, lambda_, truncated)\n    return regress(q_tm1, a_tm1, target, None)",
+         "qlambda unit/test_cases_trfl.py"),
     ),
     *_in("value_ops.py",
         ("the TD target has a gradient", "tf.stop_gradient(bootstrap(r_t, pcont_t, v_t))",
