@@ -21,6 +21,7 @@ _MODULES = {
     "OnPolicyAgent": "algorithms.actor_critic",
     "Optimizer": "algorithms.optimizer",
     "PPO": "algorithms.ppo",
+    "PQN": "algorithms.pqn",
     "PolicyOutput": "policies.base",
     "QPolicy": "policies.discrete",
     "QRDQN": "algorithms.qrdqn",

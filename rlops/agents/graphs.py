@@ -1,5 +1,8 @@
 """Which ops a traced graph holds."""
 
+import re
+from collections.abc import Iterator
+
 import tensorflow as tf
 
 _HIDDEN_STATE_OPS = {
@@ -10,13 +13,17 @@ _HIDDEN_STATE_OPS = {
     "RandomUniformInt",
     "TruncatedNormal",
 }
+_CHECKS = {"Assert", "CheckNumerics", "CheckNumericsV2"}
+_CONVOLUTION_GRADIENTS = {
+    "Conv2DBackpropFilter",
+    "Conv3DBackpropFilterV2",
+    "DepthwiseConv2dNativeBackpropFilter",
+}
 
 
 def op_types(graph: tf.Graph) -> set[str]:
     """The type of every op, also of those in the functions and control flow that it calls."""
-    definition = graph.as_graph_def()
-    bodies = [definition.node, *(function.node_def for function in definition.library.function)]
-    return {node.op for body in bodies for node in body}
+    return {node.op for node in _nodes(graph)}
 
 
 def draws_without_state(graph: tf.Graph) -> bool:
@@ -25,5 +32,32 @@ def draws_without_state(graph: tf.Graph) -> bool:
 
 
 def native_op_types(graph: tf.Graph) -> set[str]:
-    """Those of `op_types` that need rlops's library."""
-    return {op for op in op_types(graph) if op.startswith("Rlops")}
+    """The kernels of rlops's library that it calls, as ops or from XLA."""
+    found = set()
+    for node in _nodes(graph):
+        if node.op == "XlaCallModule":
+            found.update(re.findall(r"@(Rlops\w+)", node.attr["module"].s.decode("latin-1")))
+        elif node.op.startswith("Rlops"):
+            found.add(node.op)
+    return found
+
+
+def lost_under_xla(graph: tf.Graph) -> str | None:
+    """Names what XLA would silently ignore in it, if anything."""
+    types = op_types(graph)
+    if types & _CHECKS:
+        return "assertions"
+    return "random ops' seeds" if types & _HIDDEN_STATE_OPS else None
+
+
+def is_slow_under_xla(graph: tf.Graph) -> bool:
+    """Whether it trains a convolution on a CPU, which TensorFlow's own kernels do faster."""
+    on_cpu = not tf.config.get_visible_devices("GPU")
+    return on_cpu and bool(op_types(graph) & _CONVOLUTION_GRADIENTS)
+
+
+def _nodes(graph: tf.Graph) -> Iterator[tf.compat.v1.NodeDef]:
+    definition = graph.as_graph_def()
+    yield from definition.node
+    for function in definition.library.function:
+        yield from function.node_def

@@ -1,5 +1,7 @@
 """What PPO and IMPALA share: a stochastic actor, and a critic of states."""
 
+import math
+
 import gymnasium as gym
 import numpy as np
 import tensorflow as tf
@@ -30,7 +32,7 @@ class Gaussian(tf.Module):
     def __init__(self, space: spaces.Box, settings: Settings) -> None:
         super().__init__()
         self.size = spaces.flatdim(space)
-        self._log_std = tf.Variable(tf.zeros([self.size]))
+        self._log_std = tf.Variable(tf.fill([self.size], math.log(settings.initial_std)))
         self._scaling = ActionScaling(space, settings)
         self._low, self._high = float32_bounds(space)
 
@@ -128,7 +130,7 @@ class OnPolicyAgent(RolloutAgent):
         self._build(observation_space, action_space, rng)
         parameters = variables_of(self.actor, self.critic, only_trainable=True)
         self.optimizer = Optimizer(parameters, settings)
-        self._descend = self.function(self._step_down_rollout_loss)
+        self._descend = self.compiled(self._step_down_rollout_loss)
 
     @staticmethod
     def fits(action_space: spaces.Space) -> bool:

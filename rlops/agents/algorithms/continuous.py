@@ -8,7 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import rlops
-from rlops.agents.algorithms.networks import Network, target_pairs
+from rlops.agents.algorithms.networks import Network, silu, target_pairs
 from rlops.agents.algorithms.optimizer import Optimizer
 from rlops.agents.algorithms.scaling import LARGEST_BOUND, ActionBounds
 from rlops.agents.loops.hyperparameters import Settings, setting
@@ -52,11 +52,6 @@ class Critics(tf.Module):
     ) -> list[tf.Tensor]:
         """Each network's `[B]` values."""
         return [network(observation, action, training=training) for network in self.networks]
-
-
-def silu(x: tf.Tensor) -> tf.Tensor:
-    """`tf.nn.silu` without its custom gradient, which a SavedModel warns about."""
-    return x * tf.sigmoid(x)
 
 
 class ContinuousAgent(OffPolicyAgent):

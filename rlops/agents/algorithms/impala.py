@@ -45,7 +45,7 @@ class Impala(OnPolicyAgent):
         self.stale_actor = Actor(observation_space, action_space, settings, rng)
         self.updates_since_copy = tf.Variable(0, dtype=tf.int64, trainable=False)
         rlops.update_target_variables(*target_pairs(self.stale_actor, self.actor))
-        self._update = self.function(self.update)
+        self._update = self.compiled(self.update)
 
     def explore(self, observation: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return self.stale_actor.sample(observation, seed)

@@ -32,6 +32,14 @@ _CONVOLUTIONS = {
 }
 
 
+def silu(x: tf.Tensor) -> tf.Tensor:
+    """`tf.nn.silu` without its custom gradient, which a SavedModel warns about."""
+    return x * tf.sigmoid(x)
+
+
+_ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "silu": silu}
+
+
 class Network(snt.Module):
     """Observations `[B, ...]`, and for a critic actions `[B, D]`, to `[B, *output_shape]`.
 
@@ -45,7 +53,7 @@ class Network(snt.Module):
       settings: the agent's.
       rng: draws the first weights.
       action_space: makes it a critic of such actions.
-      activation: of the MLP.
+      activation: of the MLP, unless the setting `hidden_activation` names one.
       output_scale: multiplies the first weights of the head.
 
     Attributes:
@@ -73,13 +81,16 @@ class Network(snt.Module):
         if action_space is not None:
             self._action_scaling = ActionScaling(action_space, settings)
         self._space, self._output_shape = observation_space, tuple(output_shape)
-        self._activation = activation
+        self._activation = _ACTIVATIONS.get(settings.hidden_activation, activation)
         has_mlp = settings.network is None or action_space is not None
+        weights = _initialiser(settings, rng)
+        biases = None if settings.orthogonal_init else _uniform(rng)
         self._hidden = [
-            snt.Linear(settings.width, w_init=_uniform(rng), b_init=_uniform(rng))
+            _normalized(snt.Linear(settings.width, w_init=weights, b_init=biases), settings)
             for _ in range(settings.depth if has_mlp else 0)
         ]
-        self._output = snt.Linear(math.prod(output_shape), w_init=_uniform(rng, output_scale))
+        weights = _initialiser(settings, rng, output_scale)
+        self._output = snt.Linear(math.prod(output_shape), w_init=weights)
         action = None if action_space is None else tf.zeros([1, *action_space.shape])
         self(_example(observation_space), action)
 
@@ -112,10 +123,11 @@ class _Encoder(snt.Module):
         super().__init__()
         parts = tf.nest.flatten(array_spaces(space))
         self._scalings = [ObservationScaling(part, settings) for part in parts]
+        weights = _initialiser(settings, rng)
         self._convolutions = [
             [
-                snt.Conv2D(channels, kernel, stride, padding="VALID", w_init=_uniform(rng))
-                for channels, kernel, stride in next(
+                _normalized(snt.Conv2D(*sizes, padding="VALID", w_init=weights), settings)
+                for sizes in next(
                     (x for side, x in _CONVOLUTIONS.items() if scaling.image_side >= side), ()
                 )
             ]
@@ -183,6 +195,28 @@ def _mode_arguments(model: Callable[..., tf.Tensor], example: Observation) -> Se
 
 def _example(space: gym.Space) -> Observation:
     return tf.nest.map_structure(tf.constant, zero_observations(space, 1))
+
+
+def _normalized(layer: snt.Module, settings: Settings) -> snt.Module:
+    if not settings.layer_norm:
+        return layer
+    return snt.Sequential([layer, snt.LayerNorm(-1, create_scale=True, create_offset=True)])
+
+
+def _initialiser(
+    settings: Settings, rng: np.random.Generator, output_scale: float | None = None
+) -> Callable[..., tf.Tensor]:
+    """For the weights of a hidden layer, or with an `output_scale` for those of a head."""
+    if settings.orthogonal_init:
+        return _orthogonal(rng, math.sqrt(2) if output_scale is None else output_scale)
+    return _uniform(rng, 1.0 if output_scale is None else output_scale)
+
+
+def _orthogonal(rng: np.random.Generator, gain: float) -> Callable[..., tf.Tensor]:
+    """Saxe et al., 2014. Keras's initialiser takes a seed of its own, and so leaves the global."""
+    return lambda shape, dtype: keras.initializers.Orthogonal(gain, int(rng.integers(2**31)))(
+        tuple(shape), dtype.name
+    )
 
 
 def _uniform(rng: np.random.Generator, scale: float = 1.0) -> Callable[..., tf.Tensor]:

@@ -8,7 +8,7 @@ from rlops._core.interop.variables import unwrap
 from rlops.agents.errors import RunError
 from rlops.agents.loops.hyperparameters import Settings
 
-_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+_BETA1, _BETA2 = 0.9, 0.999
 
 
 class Optimizer(tf.Module):
@@ -45,7 +45,7 @@ class Optimizer(tf.Module):
             beta2=_BETA2,
             beta1_power=_BETA1**step,
             beta2_power=_BETA2**step,
-            epsilon=_EPSILON,
+            epsilon=self._settings.adam_epsilon,
         )
         dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
         clipped, _ = tf.clip_by_global_norm(dense, self._settings.max_gradient_norm)

@@ -9,8 +9,10 @@ from gymnasium import spaces
 
 import rlops
 from rlops.agents.algorithms.actor_critic import OnPolicyAgent
+from rlops.agents.algorithms.schedule import Schedule
 from rlops.agents.loops.agent import Metrics
 from rlops.agents.loops.environments import ActionSpace, Transition
+from rlops.agents.loops.epochs import run_updates, shuffled_rows
 from rlops.agents.loops.hyperparameters import Settings, setting
 from rlops.agents.loops.observations import Observation, map_arrays
 from rlops.agents.loops.on_policy import Rollout, merge_time
@@ -29,6 +31,10 @@ class PPOSettings(Settings):
     batch_size: int = setting(128, "steps in a minibatch", low=1)
     value_cost: float = setting(0.5, "weight of the critic's loss")
     entropy_cost: float = setting(0.0, "weight of the entropy bonus")
+    _: dataclasses.KW_ONLY
+    target_kl: float = setting(0.0, "a minibatch with more KL is the rollout's last; 0 is none")
+    final_clip_scale: float = setting(1.0, "what is left of clip_epsilon at the last step", high=1)
+    final_entropy_scale: float = setting(1.0, "and what is left of entropy_cost", high=1)
 
 
 class Minibatch(NamedTuple):
@@ -62,28 +68,26 @@ class PPO(OnPolicyAgent):
         rng: np.random.Generator,
     ) -> None:
         super().__init__(observation_space, action_space, settings, rng)
-        self._prepare, self._update = self.function(self.prepare), self.function(self.update)
+        clip, cost = settings.clip_epsilon, settings.entropy_cost
+        self.clip_epsilon = Schedule(clip, clip * settings.final_clip_scale)
+        self.entropy_cost = Schedule(cost, cost * settings.final_entropy_scale)
+        self._learn_epochs = self.compiled(self.learn_epochs)
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
-        size = rollout.log_prob.size
-        batch_size = min(self.settings.batch_size, size)
-        return self.run_epochs(self._prepare(rollout), size, batch_size, progress, rng)
+        size, settings = rollout.log_prob.size, self.settings
+        rows = shuffled_rows(size, settings.batch_size, settings.epochs, rng)
+        return self._learn_epochs(rollout, rows, progress)
 
-    def run_epochs(
-        self,
-        data: tuple[tf.Tensor, ...],
-        size: int,
-        batch_size: int,
-        progress: tf.Tensor,
-        rng: np.random.Generator,
-    ) -> Metrics:
-        """Learns from the `size` rows of `data`, in a new order in each epoch."""
-        metrics = []
-        for _ in range(self.settings.epochs):
-            order = np.pad(rng.permutation(size), (0, -size % batch_size), constant_values=-1)
-            for rows in order.reshape(-1, batch_size):
-                metrics.append(self._update(data, rows, progress))
-        return {name: np.mean([m[name] for m in metrics]) for name in metrics[0]}
+    def learn_epochs(self, rollout: Rollout, rows: tf.Tensor, progress: tf.Tensor) -> Metrics:
+        """All the updates of one rollout. `rows` are those of `shuffled_rows`."""
+        self.clip_epsilon.move_to(progress)
+        self.entropy_cost.move_to(progress)
+        data, limit = self.prepare(rollout), self.settings.target_kl
+        return run_updates(
+            lambda rows: self.update(data, rows, progress),
+            rows,
+            until=(lambda metrics: metrics["approx_kl"] > limit) if limit else None,
+        )
 
     def prepare(self, rollout: Rollout) -> tuple[tf.Tensor, ...]:
         """The fields of `Minibatch` but its mask, for all `[T·B]` steps."""
@@ -120,13 +124,13 @@ class PPO(OnPolicyAgent):
         log_prob, entropy, value = self.assess(batch)
         advantage = rlops.normalize_advantages(batch.advantage, batch.mask, across_replicas=True)
         policy = rlops.ppo_policy_loss(
-            log_prob, batch.log_prob, advantage, self.settings.clip_epsilon, mask=batch.mask
+            log_prob, batch.log_prob, advantage, self.clip_epsilon.value, mask=batch.mask
         )
         value_loss = 0.5 * (value - batch.value_target) ** 2
         loss = (
             policy.loss
             + self.settings.value_cost * value_loss
-            - self.settings.entropy_cost * entropy
+            - self.entropy_cost.value * entropy
         )
         diagnostics = {
             "value_loss": value_loss,
@@ -142,9 +146,12 @@ class PPO(OnPolicyAgent):
 
     def gradients(self, batch: Minibatch) -> tuple[list[tf.Tensor], Metrics]:
         """The gradient of `loss` on every worker's `batch` joined, and its diagnostics."""
-        distributed = self.strategy.num_replicas_in_sync > 1
-        devices = len(self.strategy.extended.worker_devices) if distributed else 1
-        parameters = self.optimizer.parameters
+        if self.strategy.num_replicas_in_sync == 1:
+            with tf.GradientTape() as tape:
+                loss, metrics = self.loss(batch)
+            return self.optimizer.gradients(loss, tape), metrics
+
+        devices, parameters = len(self.strategy.extended.worker_devices), self.optimizer.parameters
 
         def on_replica(batch: Minibatch) -> tuple[tf.Tensor, Metrics]:
             if devices > 1:

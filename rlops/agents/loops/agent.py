@@ -12,9 +12,11 @@ import tensorflow as tf
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from rlops._core.checking.strictness import is_strict
 from rlops._core.interop.variables import unwrap
 from rlops.agents.errors import RunError
 from rlops.agents.graphs import draws_without_state, native_op_types
+from rlops.agents.loops.compiled import compile_function
 from rlops.agents.loops.environments import ActionSpace, Environments, Transition
 from rlops.agents.loops.hyperparameters import Settings
 from rlops.agents.loops.normalization import Normalization, RunningReturns
@@ -69,7 +71,7 @@ class Agent(abc.ABC):
       policy: set by `__init__`. It acts without exploring, and exports itself.
       settings: an instance of `settings_class`.
       normalization: the statistics with which the loop scales what the agent sees.
-      native_ops: the native kernels in the graphs that `function` has traced.
+      native_ops: the native kernels in the graphs that `function` and `compiled` have traced.
       strategy: joins the workers of an agent that `supports_workers`.
     """
 
@@ -117,12 +119,23 @@ class Agent(abc.ABC):
         def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
             result = function(*args, **kwargs)
             while unchecked:  # A graph lists its variables only once its trace has ended.
-                graph = unchecked.pop()
-                self.native_ops |= native_op_types(graph)
-                self._check_graph(graph)
+                self._inspect_graph(unchecked.pop())
             return result
 
         return call
+
+    def compiled(self, body: Callable[..., _R], *, xla: bool = True) -> Callable[..., _R]:
+        """As `function`, but from nests of NumPy arrays to the same, and several times quicker.
+
+        XLA compiles it unless `xla` or the setting of that name is false, strict mode is on, or
+        there are several workers.
+        """
+
+        def may_use_xla() -> bool:
+            alone = self.strategy.num_replicas_in_sync == 1
+            return xla and self.settings.xla and alone and not is_strict()
+
+        return compile_function(body, may_use_xla, self._inspect_graph)
 
     @property
     def variables(self) -> dict[str, tf.Variable]:
@@ -158,7 +171,8 @@ class Agent(abc.ABC):
         for name, variable in variables.items():
             variable.assign(tf.cast(arrays[name], variable.dtype))
 
-    def _check_graph(self, graph: tf.Graph) -> None:
+    def _inspect_graph(self, graph: tf.Graph) -> None:
+        self.native_ops |= native_op_types(graph)
         with tf.init_scope():
             saved = set(map(id, self.variables.values()))
         for variable in graph.variables:
@@ -190,8 +204,9 @@ class SteppingLoop(Loop):
         self._agent, self._settings, self._envs, self._rng = agent, agent.settings, envs, rng
         self._running_returns = RunningReturns(len(envs), agent.settings.discount)
         self._uncounted: list[tuple[Observation, np.ndarray]] = []
-        self._count = agent.function(
-            lambda observed, returns: agent.normalization.update(observed, returns, agent.strategy)
+        self._count = agent.compiled(
+            lambda observed, returns: agent.normalization.update(observed, returns, agent.strategy),
+            xla=False,
         )
 
     def state(self) -> dict[str, np.ndarray]:
@@ -204,7 +219,7 @@ class SteppingLoop(Loop):
     def _traced_on_normalized(self, body: Callable[..., _R]) -> Callable[..., _R]:
         """`body` as a graph that takes a raw observation as its first argument."""
         normalize = self._agent.normalization.observations
-        return self._agent.function(lambda observation, *rest: body(normalize(observation), *rest))
+        return self._agent.compiled(lambda observation, *rest: body(normalize(observation), *rest))
 
     def _step(self, action: np.ndarray) -> Transition:
         step = self._envs.step(action)
@@ -229,7 +244,7 @@ def draw_seed(rng: np.random.Generator, *shape: int) -> np.ndarray:
 def stack_steps(steps: list[_Step]) -> _Step:
     """Stacks named tuples of arrays along a new first axis."""
     fields = zip(*steps, strict=True)
-    return steps[0]._make(map_arrays(lambda *parts: np.stack(parts), *field) for field in fields)
+    return steps[0]._make(map_arrays(lambda *parts: np.array(parts), *field) for field in fields)
 
 
 def require_finite(values: Mapping[str, ArrayLike]) -> None:
@@ -238,5 +253,6 @@ def require_finite(values: Mapping[str, ArrayLike]) -> None:
         if not np.isfinite(value).all():
             raise RunError(
                 f"Training diverged: {name} is not finite. Lower learning_rate, or scale the "
-                "environment's rewards and observations down."
+                "environment's rewards and observations down. With xla=false, a bad value that a "
+                "loss is given gets an error of its own."
             )

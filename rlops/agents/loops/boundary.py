@@ -17,7 +17,7 @@ from gymnasium import spaces
 
 import rlops.agents.regulator  # noqa: F401 (registers it with Gymnasium)
 from rlops.agents.errors import RunError
-from rlops.agents.loops import atari
+from rlops.agents.loops import atari, minatar
 from rlops.agents.loops.hyperparameters import Settings
 from rlops.agents.loops.masks import LegalActions
 from rlops.agents.loops.observations import holds_only_arrays
@@ -27,6 +27,7 @@ EnvFunction: TypeAlias = Callable[..., gym.Env]
 
 # By the attribute in which a wrapper keeps its statistics, the setting that does the same.
 _STATISTICS = {"obs_rms": "normalize_observations", "return_rms": "normalize_rewards"}
+_PLAIN_NUMBERS = (float, int, np.bool_)
 
 
 def make_env(
@@ -44,6 +45,9 @@ def make_env(
         atari.register_games()
         unskipped = atari.options_for(env_id) if isinstance(env_id, str) else {}
         env = atari.preprocess(_make(env_id, {**unskipped, **options}), name)
+    elif name.startswith(minatar.NAMESPACE):
+        minatar.register_games()
+        env = minatar.FollowsItsSeed(_make(env_id, options))
     else:
         env = _make(env_id, options)
     env = _Checked(env, name)
@@ -166,9 +170,11 @@ class _Checked(gym.Wrapper):
         super().__init__(env)
         self.raw_action_space = env.action_space
         self._id, self._space = env_id, env.observation_space
+        self._declared_type = self._space.dtype
         if not _is_flattened(self._space) and self._space.dtype != np.uint8:
             # It is stored as floats whatever it declares, so a fraction is not lost.
             self._space = spaces.Box(-np.inf, np.inf, self._space.shape)
+        self._box_shape = self._space.shape if isinstance(self._space, spaces.Box) else None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, object] | None = None
@@ -178,16 +184,23 @@ class _Checked(gym.Wrapper):
 
     def step(self, action: object) -> tuple[object, float, bool, bool, dict[str, object]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
+        is_as_declared = (  # The usual case, which is worth a short cut.
+            type(observation) is np.ndarray
+            and observation.shape == self._box_shape
+            and observation.dtype == self._declared_type
+        )
         return (
-            self._conform(observation, self._space, "an observation"),
+            observation
+            if is_as_declared
+            else self._conform(observation, self._space, "an observation"),
             float(self._one_number(reward, "a reward")),
             bool(self._one_number(terminated, "a terminated flag")),
             bool(self._one_number(truncated, "a truncated flag")),
             info,
         )
 
-    def _one_number(self, value: object, what: str) -> float:
-        if isinstance(value, float | int):
+    def _one_number(self, value: object, what: str) -> float | np.bool_:
+        if isinstance(value, _PLAIN_NUMBERS):
             return value
         return self._numbers(value, (), what).item()
 

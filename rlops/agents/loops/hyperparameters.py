@@ -36,6 +36,12 @@ def setting(default: _Value, meaning: str, low: float = 0, high: float = math.in
     return dataclasses.field(default=default, metadata=dict(meaning=meaning, low=low, high=high))
 
 
+def choice(*words: str, meaning: str) -> str:
+    """A field of `Settings` that takes one of `words`; by default the first."""
+    about = dict(meaning=f"{meaning}: {', '.join(words)}", words=words)
+    return dataclasses.field(default=words[0], metadata=about)
+
+
 def parse_value(text: str) -> object:
     """What a typed value means: JSON, a Python literal or a number; else the text itself."""
     word = text.strip()
@@ -95,6 +101,13 @@ class Settings:
     clip_rewards: bool = setting(False, "learn from rewards clipped to [−1, 1]")
     frame_stack: int = setting(1, "recent observations that the agent sees at once", 1, 1000)
     atari_preprocessing: bool = setting(False, "no-op starts, 4 frames a step, 84 × 84 greys")
+    hidden_activation: str = choice("default", "relu", "tanh", "silu", meaning="of every MLP")
+    layer_norm: bool = setting(False, "normalise each hidden layer before its activation")
+    orthogonal_init: bool = setting(False, "start from orthogonal weights and biases of 0")
+    initial_std: float = setting(1.0, "σ of an on-policy agent's Gaussian at the start", 1e-6, 1e6)
+    adam_epsilon: float = setting(1e-8, "keeps Adam's steps small where gradients are", 1e-16)
+    parallel_envs: bool = setting(False, "step each environment in a process of its own")
+    xla: bool = setting(True, "compile acting and learning with XLA")
 
     def __post_init__(self) -> None:
         for name, about in self.describe().items():
@@ -103,6 +116,8 @@ class Settings:
                 value = require_number(name, value, kind, about["low"], about["high"])
             elif kind is bool and not isinstance(value := parse_value(str(value)), bool):
                 raise RunError(f"{name} must be true or false; got {value!r}.")
+            elif "words" in about and (value := str(value).strip().lower()) not in about["words"]:
+                raise RunError(f"{name} must be one of {', '.join(about['words'])}; got {value!r}.")
             object.__setattr__(self, name, value)
 
     @property

@@ -119,7 +119,7 @@ class OffPolicyLoop(SteppingLoop):
         super().__init__(agent, envs, rng)
         settings = self._settings
         self._explore = self._traced_on_normalized(agent.explore)
-        self._learn = agent.function(self._learn_batches)
+        self._learn = agent.compiled(self._learn_batches)
         self._refilling = False
         _check_fits_in_memory(settings, envs.observation)
         self.replay = ReplayBuffer(
@@ -131,13 +131,13 @@ class OffPolicyLoop(SteppingLoop):
         )
 
     def advance(self, step: int, progress: float) -> Metrics:
-        settings, now = self._settings, tf.constant(progress, tf.float32)
+        settings, now = self._settings, np.array(progress, np.float32)
         warming_up = step < settings.warmup_steps
         for _ in range(settings.unroll):
             if warming_up:
                 action = self._random_actions()
             else:
-                action = self._explore(self._envs.observation, now, draw_seed(self._rng)).numpy()
+                action = self._explore(self._envs.observation, now, draw_seed(self._rng))
             self._store(self._step(action))
         self._update_statistics()
         if self._refilling:
@@ -153,20 +153,20 @@ class OffPolicyLoop(SteppingLoop):
             n_step=settings.n_step,
             importance_exponent=1 - (1 - settings.importance_exponent) * (1 - progress),
         )
-        sample = sample._replace(
-            observation=self._unpacked(sample.observation),
-            next_observation=self._unpacked(sample.next_observation),
+        batches = Batch(
+            self._unpacked(sample.observation),
+            sample.action,
+            sample.reward,
+            sample.discount,
+            self._unpacked(sample.next_observation),
+            sample.weights,
         )
-        batches = Batch._make(
-            map_arrays(
-                lambda x: x.reshape(settings.updates, -1, *x.shape[1:]), getattr(sample, name)
-            )
-            for name in Batch._fields
-        )
-        priorities, metrics = self._learn(batches, now, draw_seed(self._rng, settings.updates))
-        metrics = {name: np.mean(metrics[name]) for name in self._agent.metric_names}
-        require_finite(metrics)
-        self.replay.update_priorities(sample.keys, priorities.numpy().ravel())
+        priorities, means = self._learn(batches, now, draw_seed(self._rng, settings.updates))
+        metrics = dict(zip(self._agent.metric_names, means, strict=True))
+        if not np.isfinite(means).all():
+            require_finite(metrics)
+        if settings.priority_exponent:
+            self.replay.update_priorities(sample.keys, priorities)
         return metrics
 
     def rehearse(self) -> None:
@@ -210,13 +210,17 @@ class OffPolicyLoop(SteppingLoop):
 
     def _learn_batches(
         self, batches: Batch, progress: tf.Tensor, seeds: tf.Tensor
-    ) -> tuple[tf.Tensor, Metrics]:
-        return tf.map_fn(
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The new priorities of `[updates·B]` transitions, and the means of the metrics."""
+        names, updates = self._agent.metric_names, self._settings.updates
+        priorities, metrics = tf.map_fn(
             lambda one: self._learn_batch(one[0], progress, one[1]),
-            (batches, seeds),
-            fn_output_signature=(tf.float32, dict.fromkeys(self._agent.metric_names, tf.float32)),
+            (map_arrays(lambda x: tf.reshape(x, [updates, -1, *x.shape[1:]]), batches), seeds),
+            fn_output_signature=(tf.float32, dict.fromkeys(names, tf.float32)),
             parallel_iterations=1,
         )
+        means = tf.convert_to_tensor([tf.reduce_mean(metrics[name]) for name in names], tf.float32)
+        return tf.reshape(priorities, [-1]), means
 
     def _learn_batch(
         self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor

@@ -50,7 +50,7 @@ class OnPolicyLoop(SteppingLoop):
     def __init__(self, agent: RolloutAgent, envs: Environments, rng: np.random.Generator) -> None:
         super().__init__(agent, envs, rng)
         self._explore = self._traced_on_normalized(agent.explore)
-        self._normalize = agent.function(self._normalized)
+        self._normalize = agent.compiled(self._normalized, xla=False)
 
     def advance(self, step: int, progress: float) -> Metrics:
         played, log_probs = zip(*(self._play() for _ in range(self._settings.unroll)), strict=True)
@@ -58,15 +58,15 @@ class OnPolicyLoop(SteppingLoop):
         # Before learning, so that the networks are fitted to the statistics that they act with.
         self._update_statistics()
         if self._agent.normalization.is_active:
-            steps = steps._replace(**map_arrays(np.asarray, self._normalize(steps)))
+            steps = steps._replace(**self._normalize(steps))
         now = tf.constant(progress, tf.float32)
-        metrics = self._learn(Rollout(steps, np.stack(log_probs)), now)
+        metrics = self._learn(Rollout(steps, np.array(log_probs)), now)
         require_finite(metrics)
         return metrics
 
     def _play(self) -> tuple[Transition, np.ndarray]:
         action, log_prob = self._explore(self._envs.observation, draw_seed(self._rng))
-        return self._step(action.numpy()), log_prob.numpy()
+        return self._step(action), log_prob
 
     def _learn(self, rollout: Rollout, progress: tf.Tensor) -> Metrics:
         return self._agent.learn(rollout, progress, self._rng)
@@ -114,7 +114,7 @@ class RecurrentLoop(OnPolicyLoop):
     def _play(self) -> tuple[Transition, np.ndarray]:
         self._past_states.append(self._state)
         inputs = self._envs.observation, self._state, draw_seed(self._rng)
-        action, log_prob, state = (x.numpy() for x in self._remember_and_explore(*inputs))
+        action, log_prob, state = self._remember_and_explore(*inputs)
         step = self._step(action)
         self._state = np.where((step.terminated | step.truncated)[:, None], 0, state)
         return step, log_prob

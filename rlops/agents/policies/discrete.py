@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import tensorflow as tf
 
 import rlops
+from rlops._core.interop import private
 from rlops._core.types import TensorLike
 from rlops.agents.policies.base import NetworkFunction, Policy, PolicyOutput
 from rlops.agents.policies.batching import (
@@ -292,11 +293,10 @@ def _epsilon_greedy(
         legal_actions_mask = spread_scalar(tf.convert_to_tensor(legal_actions_mask), q_values)
     probs = rlops.epsilon_greedy_probs(q_values, epsilon, legal_actions_mask)
     valid = tf.reduce_all(tf.math.is_finite(probs), axis=-1)
-    check = tf.debugging.Assert(
-        tf.reduce_all(valid), ["act: no action can be chosen, since a legal one has a NaN Q-value."]
-    )
-    with tf.control_dependencies([check]):
-        probs = tf.identity(probs)
+    if not private.inside_xla():
+        message = "act: no action can be chosen, since a legal one has a NaN Q-value."
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(valid), [message])]):
+            probs = tf.identity(probs)
     action = tf.argmax(probs, axis=-1, output_type=tf.int32)
     if not (isinstance(epsilon, int | float) and epsilon == 0):
         explores = tf.reshape(tf.cast(epsilon, tf.float32), [-1]) > 0

@@ -213,6 +213,7 @@ def _read(path: Path, leave_replay_unread: bool) -> Checkpoint:
         config = RunConfig(**about["config"])
         if stored.version == 1:  # Its networks were trained on unscaled actions and bytes / 255.
             config.settings["adapt_to_spaces"] = False
+        config.settings.setdefault("xla", False)  # Under XLA it would draw other random numbers.
         step, state = about["step"], about["state"]
         if "best_step" not in state:  # It kept no best policy, so only its own can be that.
             was_evaluated = any(row["step"] == step for row in state["history"])

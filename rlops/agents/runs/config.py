@@ -24,6 +24,7 @@ AGENTS = {
     "ddpg": ("DDPG", "deep deterministic policy gradient"),
     "td3": ("TD3", "DDPG with two critics, smoothed targets and a delayed actor"),
     "sac": ("SAC", "soft actor-critic with a learned temperature"),
+    "pqn": ("PQN", "Q(λ) on rollouts, with no replay and no target network"),
     "recurrent_ppo": ("RecurrentPPO", "PPO with an LSTM, for what one observation does not show"),
 }
 
@@ -32,6 +33,7 @@ _EVALUATIONS = 20
 _FOR_AN_ENV_FUNCTION = {"structured_observations": True, "small_images": True}
 # The rest shapes the networks or the data, so a resumed run must keep it.
 _MAY_CHANGE = ("steps", "stop_at", "eval_every", "eval_episodes", "eval_step_limit", "keep")
+_SETTINGS_THAT_MAY_CHANGE = ("parallel_envs", "xla")
 
 
 def agent_class(name: str) -> "type[Agent]":
@@ -53,7 +55,7 @@ class RunConfig:
     env: str
     steps: int
     eval_every: int
-    settings: dict[str, float]
+    settings: dict[str, float | str]
     env_options: dict[str, object] = dataclasses.field(default_factory=dict)
     seed: int = 0
     stop_at: float | None = None
@@ -87,13 +89,16 @@ class RunConfig:
 
         `kind` is the agent's class, where that is the user's own.
         """
+        changes = {name: choices[name] for name in _MAY_CHANGE if name in choices}
         for name, value in choices.items():
             stored = getattr(self, name)
             if name == "settings":  # As a new run would read them: "64" is 64.
                 read = (kind or agent_class(self.agent)).settings_class.from_overrides
                 before, after = read(stored), read({**stored, **value})
-                stored = _as_stored({key: getattr(before, key) for key in value})
                 value = {key: getattr(after, key) for key in value}
+                free = {key: value.pop(key) for key in _SETTINGS_THAT_MAY_CHANGE if key in value}
+                stored = _as_stored({key: getattr(before, key) for key in value})
+                changes["settings"] = self.settings | free
             elif name == "seed":
                 value = require_number(name, value, int, 0)
             pairs = [(name, stored, value)]
@@ -104,10 +109,10 @@ class RunConfig:
                     raise RunError(
                         f"Cannot resume with {key} = {new!r}: the run was started with {old!r}."
                     )
-        return dataclasses.replace(self, **{k: choices[k] for k in _MAY_CHANGE if k in choices})
+        return dataclasses.replace(self, **changes)
 
 
-def preset_settings(name: str | None, kind: "type[Agent]") -> dict[str, float]:
+def preset_settings(name: str | None, kind: "type[Agent]") -> dict[str, float | str]:
     """What a preset sets for an agent. A subclass gets what the agent that it derives from does."""
     if name is None:
         return {}

@@ -55,7 +55,8 @@ def train(
 
     Args:
       directory: gets the checkpoints, the logs, the last and best policies and `result.json`.
-      agent: dqn, c51, qrdqn, ppo, recurrent_ppo, impala, ddpg, td3, sac, or an `Agent` subclass.
+      agent: dqn, c51, qrdqn, pqn, ppo, recurrent_ppo, impala, ddpg, td3, sac, or an `Agent`
+        subclass.
       env: a Gymnasium id, or a function of no arguments that makes a new environment.
       network: a function from an observation space to a new Keras model or Sonnet module, which
         takes `[B, ...]` observations and gives `[B, F]` features. The agent adds its heads.
@@ -139,8 +140,8 @@ def _checked_config(choices: Mapping[str, Any], parts: Parts, files: RunDirector
     settings = kind.settings_class.from_overrides(config.settings)
     if settings.action_masks and not kind.supports_masks:
         raise RunError(
-            f"{config.agent} takes no action_masks. dqn, c51, qrdqn, impala and both PPOs do; an "
-            "agent of your own says so with supports_masks = True."
+            f"{config.agent} takes no action_masks. dqn, c51, qrdqn, pqn, impala and both PPOs do; "
+            "an agent of your own says so with supports_masks = True."
         )
     if config.workers > 1 and not kind.supports_workers:
         raise RunError(f"TF_CONFIG names {config.workers} workers, but only ppo runs on several.")
@@ -188,7 +189,9 @@ def _new_trainer(
     checkpoint: Checkpoint | None,
 ) -> Trainer:
     if checkpoint is None and _own_class(parts):
-        stand_in = Run(config, **parts._asdict())
+        # Without XLA, so that a bad value or index gets an error that names it.
+        plain = dataclasses.replace(config, settings=config.settings | {"xla": False})
+        stand_in = Run(plain, **parts._asdict())
         rehearse(stand_in.agent, stand_in.make_env)
     run = Run(config, **parts._asdict())
     if workers.count > 1:

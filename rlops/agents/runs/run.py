@@ -1,10 +1,11 @@
 """A trained agent with its configuration and history, fresh from training or from a checkpoint."""
 
 import contextlib
+import functools
 import inspect
 import logging
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypedDict
 
 import gymnasium as gym
@@ -107,7 +108,7 @@ class Run:
             self._policy.action_space = raw_actions
             if "agent" in config.own_parts:  # A model may make its variables at its first call.
                 self._greedy(zero_observations(spaces[0], 1), self._initial_state(1))
-        self._act = self.agent.function(self._greedy)
+        self._act = self.agent.compiled(self._greedy, xla=False)
 
     @property
     def policy(self) -> AgentPolicy:
@@ -137,6 +138,11 @@ class Run:
             options = options | {"render_mode": render_mode}
         return boundary.make_env(source, options, self._settings)
 
+    def env_maker(self) -> Callable[[], gym.Env]:
+        """`make_env` without the run, so that it can be sent to another process."""
+        source = self._parts.env or self.config.env
+        return functools.partial(boundary.make_env, source, self.config.env_options, self._settings)
+
     def evaluate(
         self, episodes: int = 20, *, seed: environments.Seed = None, max_steps: int | None = None
     ) -> np.ndarray:
@@ -146,31 +152,34 @@ class Run:
         `eval_step_limit`, else the environment's time limit, else 10,000.
         """
         limit = self.config.eval_step_limit if max_steps is None else max_steps
-        state: list[tf.Tensor] | None = None
+        settings = self._settings
+        state: list[tf.Tensor] = []
 
         def act(observation: Observation) -> tf.Tensor:
-            nonlocal state
-            if state is None:
-                state = self._initial_state(len(tf.nest.flatten(observation)[0]))
-            action, state = self._act(observation, state)
+            count = len(tf.nest.flatten(observation)[0])
+            action, *state[:] = self._act(observation, state or self._initial_state(count))
             return action
 
-        masks = self._settings.action_masks
         return environments.evaluate(
-            act, self.make_env, episodes, seed=seed, max_steps=limit, action_masks=masks
+            act,
+            self.env_maker(),
+            episodes,
+            seed=seed,
+            max_steps=limit,
+            action_masks=settings.action_masks,
+            processes=settings.num_envs if settings.parallel_envs else 0,
+            forget=state.clear,
         )
 
     def _initial_state(self, count: int) -> list[tf.Tensor]:
         """The arguments that `act` takes after the observations: a state, or none."""
         return [self.policy.initial_state(count)] if hasattr(self.policy, "initial_state") else []
 
-    def _greedy(
-        self, observation: Observation, state: list[tf.Tensor]
-    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def _greedy(self, observation: Observation, state: list[tf.Tensor]) -> tuple[tf.Tensor, ...]:
         observation, legal = split_mask(observation)
         mask = {} if legal is None else {"legal_actions_mask": legal}
         output = self.policy.act(observation, *state, **mask)
-        return output.action, [getattr(output, "state") for _ in state]  # noqa: B009
+        return output.action, *(getattr(output, "state") for _ in state)  # noqa: B009
 
 
 def _new_agent(

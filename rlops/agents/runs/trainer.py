@@ -39,7 +39,11 @@ class Trainer:
         self._rng = np.random.default_rng([run.config.seed, _TRAINING, workers.index])
         settings = run.agent.settings
         self._envs = Environments(
-            run.make_env, settings.num_envs, self._rng, action_masks=settings.action_masks
+            run.env_maker(),
+            settings.num_envs,
+            self._rng,
+            action_masks=settings.action_masks,
+            parallel=settings.parallel_envs,
         )
         self._loop = run.agent.make_loop(self._envs, self._rng)
         self._unsaved = unsaved_state(run.agent)

@@ -1,0 +1,1 @@
+"""Whole training runs: their speed beside Stable-Baselines3 and SBX, and their scores."""

@@ -1,0 +1,98 @@
+"""One library's training run, which takes a round of steps for each line of standard input.
+
+It prints each round's steps a second. The first round holds the start-up and the compiling.
+"""
+
+import argparse
+import importlib
+import math
+import os
+import sys
+import tempfile
+import time
+
+from benchmarks.training.workloads import WORKLOADS, Workload
+
+LIBRARIES = {"rlops": "rlops", "Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
+
+
+class Clock:
+    """Times the steps between two pauses."""
+
+    def __init__(self) -> None:
+        self._step, self._started = 0, time.perf_counter()
+
+    def pause(self, step: int) -> None:
+        """Reports the round that ends at `step`, and waits for the next turn."""
+        print((step - self._step) / (time.perf_counter() - self._started), flush=True)
+        if not sys.stdin.readline():
+            sys.exit()
+        self._step, self._started = step, time.perf_counter()
+
+
+def train_rlops(workload: Workload, steps: int, threads: int) -> None:
+    """As a user trains, so each round also pays for a checkpoint and an episode of evaluation."""
+    os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
+    from rlops import agents
+
+    clock = Clock()
+    with tempfile.TemporaryDirectory() as directory:
+        agents.train(
+            directory,
+            agent=workload.agent,
+            env=workload.env,
+            settings=workload.settings | {"final_learning_rate_scale": 1},
+            steps=steps,
+            stop_at=math.inf,
+            eval_every=workload.steps,
+            eval_episodes=1,
+            callbacks=[lambda run, row: clock.pause(run.step)],
+        )
+
+
+def train_peer(package: str, workload: Workload, steps: int, threads: int) -> None:
+    """SBX has the interface of Stable-Baselines3. JAX picks its own number of threads."""
+    import torch
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(threads)
+    clock = Clock()
+
+    class Pause(BaseCallback):
+        def _on_rollout_start(self) -> None:
+            step = self.model.num_timesteps
+            if step and step % workload.steps == 0:
+                clock.pause(step)
+
+        def _on_step(self) -> bool:
+            return True
+
+    model = getattr(importlib.import_module(package), workload.agent.upper())(
+        "MlpPolicy",
+        make_vec_env(workload.env, workload.settings["num_envs"], seed=0),
+        policy_kwargs={"net_arch": [workload.settings["width"]] * 2},
+        seed=0,
+        device="cpu",
+        **workload.peer_arguments,
+    )
+    model.learn(steps + workload.steps, callback=Pause())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", choices=LIBRARIES)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("rounds", type=int)
+    parser.add_argument("threads", type=int)
+    args = parser.parse_args()
+    workload = WORKLOADS[args.workload]
+    steps = (args.rounds + 1) * workload.steps
+    if args.library == "rlops":
+        train_rlops(workload, steps, args.threads)
+    else:
+        train_peer(LIBRARIES[args.library], workload, steps, args.threads)
+
+
+if __name__ == "__main__":
+    main()

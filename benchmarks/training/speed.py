@@ -1,0 +1,71 @@
+"""Times whole training runs beside Stable-Baselines3 and SBX, and fails if a target is missed.
+
+python -m benchmarks.training.speed PEERS_PYTHON [--only SAC] [--rounds 5] [--threads 2]
+"""
+
+import argparse
+import contextlib
+import statistics
+import subprocess
+import sys
+
+from benchmarks.training.contender import LIBRARIES
+from benchmarks.training.workloads import WORKLOADS
+
+
+def measure(name: str, peers_python: str, rounds: int, threads: int) -> dict[str, list[float]]:
+    """Each library's steps a second in each round. They take turns, so only one runs at a time."""
+    speeds: dict[str, list[float]] = {library: [] for library in LIBRARIES}
+    with contextlib.ExitStack() as stack:
+        runs = {}
+        for library in LIBRARIES:
+            command = [sys.executable if library == "rlops" else peers_python]
+            command += ["-m", "benchmarks.training.contender", library, name, f"{rounds}", f"{threads}"]
+            runs[library] = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            )
+        for library, run in runs.items():
+            _report(library, run)  # Of the start-up.
+        for _ in range(rounds):
+            for library, run in runs.items():
+                print(file=run.stdin, flush=True)
+                speeds[library].append(_report(library, run))
+    return speeds
+
+
+def _report(library: str, run: subprocess.Popen) -> float:
+    if not (line := run.stdout.readline()):
+        sys.exit(f"The run of {library} failed; its error is above.")
+    return float(line)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("peers_python", help="a Python that has stable-baselines3 and sbx-rl")
+    parser.add_argument("--only", default="", help="the workloads whose names hold this text")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, help="of TensorFlow and PyTorch, in every workload")
+    args = parser.parse_args()
+    names = [name for name in WORKLOADS if args.only.lower() in name.lower()]
+    if not names:
+        parser.error(f"--only matches none of: {'; '.join(WORKLOADS)}")
+
+    print(f"| Steps a second | {' | '.join(LIBRARIES)} | Over the faster peer | Range |")
+    print("|---" * (len(LIBRARIES) + 3) + "|")
+    missed = []
+    for name in names:
+        workload = WORKLOADS[name]
+        speeds = measure(name, args.peers_python, args.rounds, args.threads or workload.threads)
+        ratios = [ours / max(peers) for ours, *peers in zip(*speeds.values(), strict=True)]
+        medians = " | ".join(f"{statistics.median(x):,.0f}" for x in speeds.values())
+        ratio = statistics.median(ratios)
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"| {name} | {medians} | {ratio:.2f}× | {spread} |", flush=True)
+        if ratio < workload.target:
+            missed.append(f"{name} ({workload.target}×)")
+    print(f"\nBelow target: {'; '.join(missed)}" if missed else "\nEvery target is met.")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

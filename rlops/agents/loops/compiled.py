@@ -1,0 +1,89 @@
+"""The loops' calls into TensorFlow: traced once, compiled by XLA where that is safe and faster."""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from rlops._core.interop.private_calls import direct_call
+from rlops.agents import graphs
+
+_Result = TypeVar("_Result")
+_FlatFunction: TypeAlias = Callable[[Sequence[np.ndarray]], _Result]
+_Trace: TypeAlias = tf.types.experimental.ConcreteFunction
+
+_WITHOUT_XLA = "A part of the agent runs more slowly, without XLA, which %s"
+_log = logging.getLogger(__name__)
+
+
+def compile_function(
+    body: Callable[..., _Result],
+    may_use_xla: Callable[[], bool],
+    inspect: Callable[[tf.Graph], None],
+) -> Callable[..., _Result]:
+    """`body`, from nests of NumPy arrays to the same. It is traced for each set of shapes.
+
+    Args:
+      body: TensorFlow code, as for a `tf.function` without AutoGraph.
+      may_use_xla: is asked before each trace. What XLA cannot compile, or would change, runs as a
+        plain graph all the same.
+      inspect: is shown each graph before it runs.
+    """
+    by_shapes: dict[tuple[tuple[int, ...], ...], _FlatFunction[_Result]] = {}
+
+    def call(*args: object) -> _Result:
+        arrays = [np.asarray(x) for x in tf.nest.flatten(args)]
+        shapes = tuple([x.shape for x in arrays])
+        if shapes in by_shapes:
+            return by_shapes[shapes](arrays)
+
+        specs = tf.nest.pack_sequence_as(args, [tf.TensorSpec(x.shape, x.dtype) for x in arrays])
+        if may_use_xla() and _suits_xla(trace := _trace(body, specs, xla=True)):
+            inspect(trace.graph)
+            by_shapes[shapes] = _flat_function(trace, xla=True)
+            try:
+                return by_shapes[shapes](arrays)
+            except tf.errors.OpError as error:  # XLA changes no variable unless it succeeds.
+                _log.warning(_WITHOUT_XLA, f"cannot compile it. {_first_line(error.message)}")
+        trace = _trace(body, specs, xla=False)
+        inspect(trace.graph)
+        by_shapes[shapes] = _flat_function(trace, xla=False)
+        return by_shapes[shapes](arrays)
+
+    return call
+
+
+def _trace(body: Callable[..., object], specs: Sequence[object], *, xla: bool) -> _Trace:
+    # TensorFlow counts traces by code object, and would take a run's for retracing of one.
+    function = tf.function(functools.partial(body), autograph=False, jit_compile=xla or None)
+    return function.get_concrete_function(*specs)
+
+
+def _suits_xla(trace: _Trace) -> bool:
+    if graphs.is_slow_under_xla(trace.graph):
+        return False
+    if lost := graphs.lost_under_xla(trace.graph):
+        _log.warning(_WITHOUT_XLA, f"would ignore its {lost}.")
+    return not lost
+
+
+def _flat_function(trace: _Trace, *, xla: bool) -> _FlatFunction:
+    """From flat arguments to nested results. The usual forms of those skip a slow `tf.nest`."""
+    call, structure = direct_call(trace, xla=xla), trace.structured_outputs
+    if tf.is_tensor(structure):
+        return lambda arrays: call(arrays)[0]
+    if type(structure) is tuple and all(map(tf.is_tensor, structure)):
+        return lambda arrays: tuple(call(arrays))
+
+    def nested(arrays: Sequence[np.ndarray]) -> object:
+        results = iter(call(arrays))
+        return tf.nest.map_structure(lambda x: x if x is None else next(results), structure)
+
+    return nested
+
+
+def _first_line(message: str) -> str:
+    return next((line.strip() for line in message.splitlines() if line.strip()), "")[:300]
