@@ -25,6 +25,7 @@ CPU_SOURCES = [
     "rlops/cc/glue/thread_limit.cc",
     "rlops/cc/glue/xla_call.cc",
     "rlops/cc/glue/xla_cpu_glue.cc",
+    "rlops/cc/glue/xla_exchange.cc",
 ] + KERNEL_SOURCES
 
 # No contraction and no fast-math: results must not depend on the compiler, and NaN must survive.

@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-_TYPES = {tf.float32: "f32", tf.float64: "f64", tf.int32: "i32", tf.int64: "i64", tf.bool: "i1"}
+
+def _element(dtype: tf.DType) -> str:
+    if dtype in (tf.bool, tf.bfloat16):
+        return "i1" if dtype == tf.bool else "bf16"
+    return f"{'f' if dtype.is_floating else 'ui' if dtype.is_unsigned else 'i'}{8 * dtype.size}"
 
 
 class Size(NamedTuple):
@@ -28,7 +32,7 @@ class Array(NamedTuple):
 
     @property
     def type(self) -> str:
-        return f"tensor<{'?x' * len(self.sizes)}{_TYPES[self.dtype]}>"
+        return f"tensor<{'?x' * len(self.sizes)}{_element(self.dtype)}>"
 
 
 class _Body:
@@ -99,5 +103,27 @@ func.func public @main({parameters}) -> ({result_types}) {{
   operand_layouts = {_row_major(ranks + [1] * len(results))},
   result_layouts = {_row_major([len(y.sizes) for y in results])}
 }} : ({", ".join(type_ for _, type_ in operands)}) -> ({result_types})
+return {", ".join(f"%y#{i}" for i in range(len(results)))} : {result_types}
+}}}}"""
+
+
+def exchange(
+    target: str, sent: Sequence[tf.TensorSpec], answers: Sequence[tf.TensorSpec], *, typed: bool
+) -> str:
+    """The text of a module whose call has side effects, and sizes that are all known."""
+    inputs, results = (
+        [f"tensor<{''.join(f'{n}x' for n in x.shape)}{_element(x.dtype)}>" for x in specs]
+        for specs in (sent, answers)
+    )
+    names, result_types = [f"%x{i}" for i in range(len(sent))], ", ".join(results)
+    parameters = ", ".join(map(": ".join, zip(names, inputs, strict=True)))
+    protocol = "api_version = 4 : i32, backend_config = {}" if typed else "api_version = 1 : i32"
+    return f"""module @exchange {{
+func.func public @main(%platform: tensor<i32>, {parameters}) -> ({result_types}) {{
+%y:{len(results)} = "stablehlo.custom_call"({", ".join(names)}) {{
+  call_target_name = "{target}", has_side_effect = true, {protocol},
+  operand_layouts = {_row_major([x.shape.rank for x in sent])},
+  result_layouts = {_row_major([y.shape.rank for y in answers])}
+}} : ({", ".join(inputs)}) -> ({result_types})
 return {", ".join(f"%y#{i}" for i in range(len(results)))} : {result_types}
 }}}}"""

@@ -37,7 +37,7 @@ def obstacle(op: str) -> str | None:
 @functools.cache
 def route() -> str | None:
     """The first of `ROUTES` by which a kernel gives the right answer here, if there is one."""
-    offered = _library().rlops_xla_routes()
+    offered = library().rlops_xla_routes()
     candidates = (name for bit, name in enumerate(ROUTES) if offered >> bit & 1)
     return private.outside_any_trace(lambda: next(filter(_works, candidates), None))
 
@@ -117,13 +117,14 @@ def _axes(pattern: str) -> list[str]:
 @functools.cache
 def _patterns(op: str, of_outputs: bool) -> list[str]:
     """The shapes of an op's inputs or outputs, from the table in rlops/cc/ops/specs.cc."""
-    pattern = functools.partial(_library().rlops_shape_pattern, op.encode(), of_outputs)
+    pattern = functools.partial(library().rlops_shape_pattern, op.encode(), of_outputs)
     found = itertools.takewhile(lambda text: text is not None, map(pattern, itertools.count()))
     return [text.decode() for text in found]
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(loader.CPU.path))
-    library.rlops_shape_pattern.restype = ctypes.c_char_p
-    return library
+def library() -> ctypes.CDLL:
+    """The C functions of the CPU library."""
+    functions = ctypes.CDLL(str(loader.CPU.path))
+    functions.rlops_shape_pattern.restype = ctypes.c_char_p
+    return functions

@@ -16,6 +16,7 @@ from rlops._core.checking.strictness import is_strict
 from rlops._core.interop.variables import unwrap
 from rlops.agents.errors import RunError
 from rlops.agents.graphs import draws_without_state, native_op_types
+from rlops.agents.loops.acting import Turns
 from rlops.agents.loops.compiled import compile_function
 from rlops.agents.loops.environments import ActionSpace, Environments, Transition
 from rlops.agents.loops.hyperparameters import Settings
@@ -216,10 +217,20 @@ class SteppingLoop(Loop):
         if self._settings.normalize_rewards and episodes_continue:
             self._running_returns.load_state(state)
 
-    def _traced_on_normalized(self, body: Callable[..., _R]) -> Callable[..., _R]:
-        """`body` as a graph that takes a raw observation as its first argument."""
+    def _turns(
+        self,
+        explore: Callable[..., object],
+        other_arguments: Callable[[], tuple[np.ndarray, ...]],
+        respond: Callable[..., None],
+    ) -> Turns:
+        """Turns in which `explore` gets the newest observation, normalised, and other arguments."""
         normalize = self._agent.normalization.observations
-        return self._agent.compiled(lambda observation, *rest: body(normalize(observation), *rest))
+        return Turns(
+            lambda observation, *rest: explore(normalize(observation), *rest),
+            lambda: (self._envs.observation, *other_arguments()),
+            respond,
+            self._agent.compiled,
+        )
 
     def _step(self, action: np.ndarray) -> Transition:
         step = self._envs.step(action)

@@ -118,7 +118,10 @@ class OffPolicyLoop(SteppingLoop):
     def __init__(self, agent: OffPolicyAgent, envs: Environments, rng: np.random.Generator) -> None:
         super().__init__(agent, envs, rng)
         settings = self._settings
-        self._explore = self._traced_on_normalized(agent.explore)
+        self._progress = np.zeros((), np.float32)
+        self._acting = self._turns(
+            agent.explore, lambda: (self._progress, draw_seed(rng)), self._play
+        )
         self._learn = agent.compiled(self._learn_batches)
         self._refilling = False
         _check_fits_in_memory(settings, envs.observation)
@@ -131,14 +134,13 @@ class OffPolicyLoop(SteppingLoop):
         )
 
     def advance(self, step: int, progress: float) -> Metrics:
-        settings, now = self._settings, np.array(progress, np.float32)
+        settings, self._progress = self._settings, np.array(progress, np.float32)
         warming_up = step < settings.warmup_steps
-        for _ in range(settings.unroll):
-            if warming_up:
-                action = self._random_actions()
-            else:
-                action = self._explore(self._envs.observation, now, draw_seed(self._rng))
-            self._store(self._step(action))
+        if warming_up:
+            for _ in range(settings.unroll):
+                self._play(self._random_actions())
+        else:
+            self._acting.play(settings.unroll)
         self._update_statistics()
         if self._refilling:
             self._refilling = len(self.replay) < min(settings.warmup_steps, self.replay.capacity)
@@ -161,7 +163,8 @@ class OffPolicyLoop(SteppingLoop):
             self._unpacked(sample.next_observation),
             sample.weights,
         )
-        priorities, means = self._learn(batches, now, draw_seed(self._rng, settings.updates))
+        seeds = draw_seed(self._rng, settings.updates)
+        priorities, means = self._learn(batches, self._progress, seeds)
         metrics = dict(zip(self._agent.metric_names, means, strict=True))
         if not np.isfinite(means).all():
             require_finite(metrics)
@@ -194,7 +197,8 @@ class OffPolicyLoop(SteppingLoop):
             return self._agent.random_actions(len(self._envs), self._rng)
         return np.where(legal, self._rng.random(legal.shape), -1).argmax(axis=1).astype(np.int32)
 
-    def _store(self, step: Transition) -> None:
+    def _play(self, action: np.ndarray) -> None:
+        step = self._step(action)
         if not isinstance(step.observation, np.ndarray):
             # By number, since the buffer would take a tuple of like arrays for one array.
             step = step._replace(

@@ -49,11 +49,14 @@ class OnPolicyLoop(SteppingLoop):
 
     def __init__(self, agent: RolloutAgent, envs: Environments, rng: np.random.Generator) -> None:
         super().__init__(agent, envs, rng)
-        self._explore = self._traced_on_normalized(agent.explore)
+        self._acting = self._turns(agent.explore, lambda: (draw_seed(rng),), self._play)
+        self._played: list[Rollout] = []
         self._normalize = agent.compiled(self._normalized, xla=False)
 
     def advance(self, step: int, progress: float) -> Metrics:
-        played, log_probs = zip(*(self._play() for _ in range(self._settings.unroll)), strict=True)
+        self._acting.play(self._settings.unroll)
+        played, log_probs = zip(*self._played, strict=True)
+        self._played.clear()
         steps = stack_steps(list(played))
         # Before learning, so that the networks are fitted to the statistics that they act with.
         self._update_statistics()
@@ -64,9 +67,8 @@ class OnPolicyLoop(SteppingLoop):
         require_finite(metrics)
         return metrics
 
-    def _play(self) -> tuple[Transition, np.ndarray]:
-        action, log_prob = self._explore(self._envs.observation, draw_seed(self._rng))
-        return self._step(action), log_prob
+    def _play(self, action: np.ndarray, log_prob: np.ndarray) -> None:
+        self._played.append(Rollout(self._step(action), log_prob))
 
     def _learn(self, rollout: Rollout, progress: tf.Tensor) -> Metrics:
         return self._agent.learn(rollout, progress, self._rng)
@@ -98,8 +100,10 @@ class RecurrentLoop(OnPolicyLoop):
         self, agent: RolloutAgent, envs: Environments, rng: np.random.Generator, state_size: int
     ) -> None:
         super().__init__(agent, envs, rng)
-        self._remember_and_explore = self._traced_on_normalized(
-            lambda observation, state, seed: agent.explore(Remembered(observation, state), seed)
+        self._acting = self._turns(
+            lambda observation, state, seed: agent.explore(Remembered(observation, state), seed),
+            lambda: (self._state, draw_seed(rng)),
+            self._play_and_remember,
         )
         self._state = np.zeros((len(envs), state_size), np.float32)
         self._past_states: list[np.ndarray] = []
@@ -111,13 +115,13 @@ class RecurrentLoop(OnPolicyLoop):
         super().load_state(state, episodes_continue=episodes_continue)
         self._state = state["memory"] if episodes_continue else np.zeros_like(self._state)
 
-    def _play(self) -> tuple[Transition, np.ndarray]:
+    def _play_and_remember(
+        self, action: np.ndarray, log_prob: np.ndarray, state: np.ndarray
+    ) -> None:
         self._past_states.append(self._state)
-        inputs = self._envs.observation, self._state, draw_seed(self._rng)
-        action, log_prob, state = self._remember_and_explore(*inputs)
-        step = self._step(action)
+        self._play(action, log_prob)
+        step = self._played[-1].steps
         self._state = np.where((step.terminated | step.truncated)[:, None], 0, state)
-        return step, log_prob
 
     def _learn(self, rollout: Rollout, progress: tf.Tensor) -> Metrics:
         observation = Remembered(rollout.steps.observation, np.stack(self._past_states))

@@ -18,6 +18,20 @@ bool Matches(const ffi::Buffer& buffer, const Dims& dims) {
   return std::equal(buffer.dims, buffer.dims + buffer.rank, dims.sizes, dims.sizes + dims.rank);
 }
 
+// xla::CustomCallTargetRegistry's Global() and Register(name, function, platform).
+constexpr char kRegistry[] = "_ZN3xla24CustomCallTargetRegistry6GlobalEv";
+constexpr char kRegister[] =
+    "_ZN3xla24CustomCallTargetRegistry8RegisterERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaI"
+    "cEEEPvS8_";
+
+// A constant std::string of libstdc++, which that symbol's name promises. The wheels are built with
+// another C++ library, whose strings are laid out differently.
+struct GnuString {
+  const char* data;
+  size_t size;
+  size_t capacity = size, unused = 0;
+};
+
 }  // namespace
 
 XlaCall XlaCall::From(const ffi::CallFrame& frame) {
@@ -82,17 +96,25 @@ void* FindInTensorFlow(const char* symbol) {
 #endif
 }
 
-bool RegisterHandler(Op op, std::string_view platform, ffi::Handler* handler) {
+bool RegisterHandler(std::string_view name, std::string_view platform, ffi::Handler* handler) {
   const auto get = reinterpret_cast<const ffi::Api* (*)()>(FindInTensorFlow("XLA_FFI_GetApi"));
   const ffi::Api* api = get ? get() : nullptr;
   if (!api || api->version.major != ffi::kMajorVersion) return false;
-  const std::string_view name = SpecOf(op).name;
   ffi::RegisterArguments arguments{
       {sizeof arguments}, {name.data(), name.size()}, {platform.data(), platform.size()}};
   arguments.execute = handler;
   ffi::DestroyErrorArguments refusal{{sizeof refusal}, api->register_handler(&arguments)};
   if (refusal.error) api->destroy_error(&refusal);
   return !refusal.error;
+}
+
+bool RegisterPlainly(std::string_view name, void (*handler)(void*, void**)) {
+  using Register = void (*)(void*, const GnuString&, void*, const GnuString&);
+  const auto registry = reinterpret_cast<void* (*)()>(FindInTensorFlow(kRegistry));
+  const auto add = reinterpret_cast<Register>(FindInTensorFlow(kRegister));
+  if (!registry || !add) return false;
+  add(registry(), {name.data(), name.size()}, reinterpret_cast<void*>(handler), {"Host", 4});
+  return true;
 }
 
 }  // namespace rlops

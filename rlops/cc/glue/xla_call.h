@@ -34,7 +34,10 @@ ffi::Error* NewError(const ffi::CallFrame& frame, int code, const std::string& m
 void* FindInTensorFlow(const char* symbol);
 
 // Returns whether TensorFlow exports the interface, and accepted the handler.
-bool RegisterHandler(Op op, std::string_view platform, ffi::Handler* handler);
+bool RegisterHandler(std::string_view name, std::string_view platform, ffi::Handler* handler);
+
+// The same for the older registry of plain functions, on a CPU.
+bool RegisterPlainly(std::string_view name, void (*handler)(void*, void**));
 
 }  // namespace rlops
 

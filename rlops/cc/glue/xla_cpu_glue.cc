@@ -65,38 +65,15 @@ void HandlePlainly(Op op, void* result, void** inputs) {
   RunKernel(op, given, call);
 }
 
-// xla::CustomCallTargetRegistry's Global() and Register(name, function, platform).
-constexpr char kRegistry[] = "_ZN3xla24CustomCallTargetRegistry6GlobalEv";
-constexpr char kRegister[] =
-    "_ZN3xla24CustomCallTargetRegistry8RegisterERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaI"
-    "cEEEPvS8_";
-
-// A constant std::string of libstdc++, which that symbol's name promises. The wheels are built with
-// another C++ library, whose strings are laid out differently.
-struct GnuString {
-  const char* data;
-  size_t size;
-  size_t capacity = size, unused = 0;
-};
-
-bool RegisterPlainly(Op op, void (*handler)(void*, void**)) {
-  using Register = void (*)(void*, const GnuString&, void*, const GnuString&);
-  const auto registry = reinterpret_cast<void* (*)()>(FindInTensorFlow(kRegistry));
-  const auto add = reinterpret_cast<Register>(FindInTensorFlow(kRegister));
-  if (!registry || !add) return false;
-  const std::string_view name = SpecOf(op).name;
-  add(registry(), {name.data(), name.size()}, reinterpret_cast<void*>(handler), {"Host", 4});
-  return true;
-}
-
 // A handler is given no closure, so each op needs its own.
 template <int... kOps>
 int RegisterAll(std::integer_sequence<int, kOps...>) {
-  const bool typed =
-      (RegisterHandler(Op(kOps), "Host", [](ffi::CallFrame* f) { return Handle(Op(kOps), *f); }) &&
-       ...);
-  const bool plain =
-      (RegisterPlainly(Op(kOps), [](void* y, void** x) { HandlePlainly(Op(kOps), y, x); }) && ...);
+  const bool typed = (RegisterHandler(SpecOf(Op(kOps)).name, "Host",
+                                      [](ffi::CallFrame* f) { return Handle(Op(kOps), *f); }) &&
+                      ...);
+  const bool plain = (RegisterPlainly(SpecOf(Op(kOps)).name,
+                                      [](void* y, void** x) { HandlePlainly(Op(kOps), y, x); }) &&
+                      ...);
   return typed + 2 * plain;
 }
 

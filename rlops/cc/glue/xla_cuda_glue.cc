@@ -39,7 +39,8 @@ class XlaQueue final : public CudaQueue {
 template <int kOp>
 void Register() {
   if (!FindCudaKernel(Op(kOp), false)) return;
-  RegisterHandler(Op(kOp), "CUDA", [](ffi::CallFrame* f) { return HandleOnCuda(Op(kOp), *f); });
+  RegisterHandler(SpecOf(Op(kOp)).name, "CUDA",
+                  [](ffi::CallFrame* f) { return HandleOnCuda(Op(kOp), *f); });
 }
 
 template <int... kOps>
