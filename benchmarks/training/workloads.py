@@ -51,7 +51,9 @@ WORKLOADS = {
         400,
         1.2,
         2,
-        _SAC | _ONE_UPDATE | dict(unroll=1, warmup_steps=256, width=256, hidden_activation="relu"),
+        _SAC
+        | _ONE_UPDATE
+        | dict(unroll=1, warmup_steps=256, width=256, hidden_activation="relu", max_gradient_norm=0),
         _SAC | _PEERS_ONE_UPDATE | dict(train_freq=1, learning_starts=256),
     ),
 }

@@ -14,11 +14,7 @@ _HIDDEN_STATE_OPS = {
     "TruncatedNormal",
 }
 _CHECKS = {"Assert", "CheckNumerics", "CheckNumericsV2"}
-_CONVOLUTION_GRADIENTS = {
-    "Conv2DBackpropFilter",
-    "Conv3DBackpropFilterV2",
-    "DepthwiseConv2dNativeBackpropFilter",
-}
+_CONVOLUTIONS = {"Conv", "Conv2D", "Conv2DBackpropInput", "Conv3D", "DepthwiseConv2dNative"}
 
 
 def op_types(graph: tf.Graph) -> set[str]:
@@ -51,9 +47,9 @@ def lost_under_xla(graph: tf.Graph) -> str | None:
 
 
 def is_slow_under_xla(graph: tf.Graph) -> bool:
-    """Whether it trains a convolution on a CPU, which TensorFlow's own kernels do faster."""
+    """Whether it has a convolution on a CPU, where TensorFlow's own kernels are several times faster."""
     on_cpu = not tf.config.get_visible_devices("GPU")
-    return on_cpu and bool(op_types(graph) & _CONVOLUTION_GRADIENTS)
+    return on_cpu and bool(op_types(graph) & _CONVOLUTIONS)
 
 
 def _nodes(graph: tf.Graph) -> Iterator[tf.compat.v1.NodeDef]:

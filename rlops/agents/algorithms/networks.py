@@ -24,11 +24,10 @@ from rlops.agents.loops.observations import (
 from rlops.agents.loops.saved_state import variables_of
 
 # Channels, kernel and stride, by the least side that they suit. The first are those of Mnih et
-# al., 2015, and the last those of Young and Tian, 2019, for MinAtar.
+# al., 2015.
 _CONVOLUTIONS = {
     SMALLEST_IMAGE: ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     16: ((16, 4, 2), (32, 3, 1)),
-    1: ((16, 3, 1),),
 }
 
 
@@ -125,12 +124,7 @@ class _Encoder(snt.Module):
         self._scalings = [ObservationScaling(part, settings) for part in parts]
         weights = _initialiser(settings, rng)
         self._convolutions = [
-            [
-                _normalized(snt.Conv2D(*sizes, padding="VALID", w_init=weights), settings)
-                for sizes in next(
-                    (x for side, x in _CONVOLUTIONS.items() if scaling.image_side >= side), ()
-                )
-            ]
+            [_normalized(layer, settings) for layer in _convolutions(scaling.image_side, weights)]
             for scaling in self._scalings
         ]
 
@@ -143,6 +137,34 @@ class _Encoder(snt.Module):
                 x = tf.nn.relu(convolution(x))
             vectors.append(x[:, None] if x.shape.rank == 1 else snt.flatten(x))
         return vectors[0] if len(vectors) == 1 else tf.concat(vectors, axis=1)
+
+
+def _convolutions(side: int, weights: Callable[..., tf.Tensor]) -> list[snt.Module]:
+    """For an image whose shorter side is `side`; none for 0."""
+    for least, layers in _CONVOLUTIONS.items():
+        if side >= least:
+            return [snt.Conv2D(*sizes, padding="VALID", w_init=weights) for sizes in layers]
+    return [_SmallConvolution(weights)] if side else []
+
+
+class _SmallConvolution(snt.Module):
+    """The 16 filters of 3 × 3 of Young and Tian, 2019, as a product that XLA compiles well."""
+
+    def __init__(self, weights: Callable[..., tf.Tensor]) -> None:
+        super().__init__()
+        self._weights = weights
+
+    @snt.once
+    def _build(self, channels: int) -> None:
+        self.w = tf.Variable(self._weights([3, 3, channels, 16], tf.float32))
+        self.b = tf.Variable(tf.zeros([16]))
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        height, width, channels = x.shape[1] - 2, x.shape[2] - 2, x.shape[3]
+        self._build(channels)
+        shifted = [x[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
+        patches = tf.reshape(tf.concat(shifted, -1), [-1, 9 * channels])
+        return tf.reshape(patches @ tf.reshape(self.w, [-1, 16]) + self.b, [-1, height, width, 16])
 
 
 class _UsersTorso(tf.Module):

@@ -48,7 +48,8 @@ class Optimizer(tf.Module):
             epsilon=self._settings.adam_epsilon,
         )
         dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        clipped, _ = tf.clip_by_global_norm(dense, self._settings.max_gradient_norm)
+        limit = self._settings.max_gradient_norm
+        clipped = tf.clip_by_global_norm(dense, limit)[0] if limit else dense
         for parameter, m, v, gradient in zip(self.parameters, *self._moments, clipped, strict=True):
             tf.raw_ops.ResourceApplyAdam(
                 var=parameter.handle, m=m.handle, v=v.handle, grad=gradient, **shared

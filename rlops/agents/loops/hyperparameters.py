@@ -78,7 +78,7 @@ class Settings:
     discount: float = setting(0.99, "discount factor γ", high=1)
     learning_rate: float = setting(1e-3, "Adam's step size at the start")
     final_learning_rate_scale: float = setting(0.0, "what is left of it at the last step", high=1)
-    max_gradient_norm: float = setting(10.0, "gradients are scaled down to this norm", low=1e-6)
+    max_gradient_norm: float = setting(10.0, "gradients are scaled down to this norm; 0 is none")
     width: int = setting(64, "units in each hidden layer", 1, MOST_COPIES)
     depth: int = setting(2, "hidden layers", 1, 1000)
     num_envs: int = setting(8, "environments stepped side by side", 1, MOST_COPIES)
