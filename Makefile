@@ -8,6 +8,8 @@ VENV ?= .venv
 RLAX_VENV ?= .venv-rlax
 PEERS_VENV ?= .venv-peers
 LM_VENV ?= .venv-lm
+SCORES_VENV ?= .venv-scores
+TRAIN_PEERS_VENV ?= .venv-train-peers
 TOOLS ?= .venv-tools
 CUDA ?= .venv-cuda
 PY = $(VENV)/bin/python
@@ -37,7 +39,7 @@ with_nvcc = NVCC="$(or $(NVCC),$(abspath $(CUDA))/bin/nvcc)"
 .PHONY: test-deep mutate snapshot
 .PHONY: example-hindsight check-replay
 .PHONY: example-offline example-mpo example-language-model check-peers
-.PHONY: sanitize fuzz stress bench
+.PHONY: sanitize fuzz stress bench bench-train scores
 .PHONY: help demo learn learn-tasks check-resume bench-replay native test lint wheels check-install check-wheels clean
 .PHONY: constraints cuda check-cuda test-cuda docs
 
@@ -63,6 +65,17 @@ help: ## List the targets
 	  -r constraints/language-model.in -e .
 	@touch $@
 
+# MuJoCo, Box2D and MinAtar, which is under the GPL.
+.venv-scores/.ready: constraints/scores.txt
+	PYTHON="$(PYTHON)" tools/make_env.sh .venv-scores -c constraints/scores.txt \
+	  -r constraints/scores.in -e ".[agents]"
+	@touch $@
+
+.venv-train-peers/.ready: constraints/train-peers.txt
+	PYTHON="$(PYTHON)" tools/make_env.sh .venv-train-peers -c constraints/train-peers.txt \
+	  -r constraints/train-peers.in
+	@touch $@
+
 .venv-tools/.ready:
 	micromamba create --quiet --yes -p $(abspath .venv-tools) -c conda-forge bazel=7.7.1 actionlint
 	@touch $@
@@ -83,6 +96,8 @@ constraints: ## Pin what the targets install, after a change of requirements; AR
 	$(pin) --python-version 3.11 --no-emit-package tfp-nightly constraints/rlax.in -o constraints/rlax.txt
 	$(pin) --python-version 3.11 constraints/peers.in -o constraints/peers.txt
 	$(pin) --python-version 3.11 pyproject.toml constraints/language-model.in -o constraints/language-model.txt
+	$(pin) --python-version 3.11 --extra agents pyproject.toml constraints/scores.in -o constraints/scores.txt
+	$(pin) --python-version 3.11 --no-emit-package tfp-nightly constraints/train-peers.in -o constraints/train-peers.txt
 
 native: ## Build the CPU library in place; needs only a C++ compiler
 	$(PYTHON) tools/native.py
@@ -153,6 +168,14 @@ bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl, rlax a
 	$(PY) -m benchmarks.scaling
 	$(PY) -m benchmarks.training_step
 	$(PY) -m benchmarks.n_step
+
+needs_scores = $(filter .venv-scores/.ready,$(SCORES_VENV)/.ready)
+
+bench-train: $(needs_scores) $(filter .venv-train-peers/.ready,$(TRAIN_PEERS_VENV)/.ready) native ## Time training beside Stable-Baselines3 and SBX
+	$(SCORES_VENV)/bin/python -m benchmarks.training.speed $(TRAIN_PEERS_VENV)/bin/python $(ARGS)
+
+scores: $(needs_scores) native ## Train the presets to their published scores; skips the runs that are done
+	$(SCORES_VENV)/bin/python -m benchmarks.training.scores $(ARGS)
 
 docs: $(call needs,docs) ## Build the manual into out/site; any warning fails
 	RLOPS_BACKEND=graph NO_MKDOCS_2_WARNING=1 $(in_venv) python -m mkdocs build

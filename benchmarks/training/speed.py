@@ -20,7 +20,14 @@ def measure(name: str, peers_python: str, rounds: int, threads: int) -> dict[str
         runs = {}
         for library in LIBRARIES:
             command = [sys.executable if library == "rlops" else peers_python]
-            command += ["-m", "benchmarks.training.contender", library, name, f"{rounds}", f"{threads}"]
+            command += [
+                "-m",
+                "benchmarks.training.contender",
+                library,
+                name,
+                f"{rounds}",
+                f"{threads}",
+            ]
             runs[library] = stack.enter_context(
                 subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
             )

@@ -43,7 +43,9 @@ WORKLOADS = {
         2,
         1,
         _DQN | _ONE_UPDATE | dict(unroll=4, warmup_steps=1000, target_period=250, width=64),
-        _DQN | _PEERS_ONE_UPDATE | dict(train_freq=4, learning_starts=1000, target_update_interval=1000),
+        _DQN
+        | _PEERS_ONE_UPDATE
+        | dict(train_freq=4, learning_starts=1000, target_update_interval=1000),
     ),
     "SAC, Hopper": Workload(
         "sac",
@@ -53,7 +55,9 @@ WORKLOADS = {
         2,
         _SAC
         | _ONE_UPDATE
-        | dict(unroll=1, warmup_steps=256, width=256, hidden_activation="relu", max_gradient_norm=0),
+        | dict(
+            unroll=1, warmup_steps=256, width=256, hidden_activation="relu", max_gradient_norm=0
+        ),
         _SAC | _PEERS_ONE_UPDATE | dict(train_freq=1, learning_starts=256),
     ),
 }

@@ -128,9 +128,7 @@ class PPO(OnPolicyAgent):
         )
         value_loss = 0.5 * (value - batch.value_target) ** 2
         loss = (
-            policy.loss
-            + self.settings.value_cost * value_loss
-            - self.entropy_cost.value * entropy
+            policy.loss + self.settings.value_cost * value_loss - self.entropy_cost.value * entropy
         )
         diagnostics = {
             "value_loss": value_loss,

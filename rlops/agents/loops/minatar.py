@@ -14,7 +14,9 @@ def register_games() -> None:
     try:
         import minatar.gym
     except ImportError as error:
-        raise RunError("MinAtar's games need `pip install minatar`, which is under the GPL.") from error
+        raise RunError(
+            "MinAtar's games need `pip install minatar`, which is under the GPL."
+        ) from error
     minatar.gym.register_envs()
 
 

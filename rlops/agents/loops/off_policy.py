@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from rlops.agents.errors import RunError
 from rlops.agents.loops.agent import Agent, Loop, Metrics, SteppingLoop, draw_seed, require_finite
-from rlops.agents.loops.environments import ActionSpace, Environments, Transition
+from rlops.agents.loops.environments import ActionSpace, Environments
 from rlops.agents.loops.hyperparameters import LARGEST_SIZE, MOST_COPIES, Settings, setting
 from rlops.agents.loops.observations import Observation, map_arrays, split_mask
 from rlops.replay import ReplayBuffer

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -19,12 +20,15 @@ from rlops.agents.policies.export import copy_export
 from rlops.agents.runs.checkpoints import BEST_POLICY, POLICY, RESULT, Checkpoint, RunDirectory
 from rlops.agents.runs.config import AGENTS, RunConfig, agent_class, new_config
 from rlops.agents.runs.parts import AgentLike, EnvLike, NetworkLike, Parts, check_match, resolve
+from rlops.agents.runs.presets import preset_for
 from rlops.agents.runs.rehearsal import rehearse
 from rlops.agents.runs.run import Run, announce_import, at_best, restore
 from rlops.agents.runs.trainer import FINAL_EVALUATION, Callback, Trainer
 
 _RESULT_VERSION = 1
 _NO_CHECKPOINT = -1
+
+_log = logging.getLogger(__name__)
 
 
 def train(
@@ -62,7 +66,8 @@ def train(
         takes `[B, ...]` observations and gives `[B, F]` features. The agent adds its heads.
       callbacks: each is called as `f(run, row)` after every evaluation and its checkpoint. A true
         result stops the run.
-      preset: a named set of settings, such as atari. `settings` overrule it.
+      preset: a named set of settings: classic, box2d, mujoco, minatar or atari. `settings`
+        overrule it.
       seed: 0 by default. On one CPU thread, the same seed gives the same run.
       steps: the most environment steps in all; the default is the agent's.
       settings: hyperparameters that differ from the agent's defaults.
@@ -151,6 +156,7 @@ def _checked_config(choices: Mapping[str, Any], parts: Parts, files: RunDirector
             with contextlib.closing(make_env(parts.env, config.env_options, settings)) as second:
                 if second.unwrapped is env.unwrapped:
                     raise RunError(f"{config.env} must make a new environment at each call.")
+        suited = preset_for(type(env.unwrapped))
         actions, threshold = env.action_space, env.spec.reward_threshold if env.spec else None
     if not kind.fits(actions):
         others = ", ".join(name for name in AGENTS if agent_class(name).fits(actions))
@@ -159,6 +165,8 @@ def _checked_config(choices: Mapping[str, Any], parts: Parts, files: RunDirector
             f"{' '.join(str(actions).split())}. "
             + (f"Agents that fit: {others}." if others else "No agent here fits.")
         )
+    if suited and config.preset is None and not _own_class(parts):
+        _log.warning("Hint: --preset %s has settings for environments like this one.", suited)
     if "stop_at" in choices or threshold is None:
         return config
     return dataclasses.replace(config, stop_at=float(threshold))

@@ -2,10 +2,11 @@
 
 from typing import TypeAlias
 
-Preset: TypeAlias = dict[str, dict[str, float]]
+Values: TypeAlias = dict[str, float | str]
+Preset: TypeAlias = dict[str, Values]
 
 # After `dqn_atari.py` of CleanRL (Huang et al., 2022), with a tenth of its replay capacity.
-_ATARI_Q: dict[str, float] = {
+_ATARI_Q: Values = {
     "learning_rate": 1e-4,
     "final_learning_rate_scale": 1,
     "replay_capacity": 100_000,
@@ -20,7 +21,7 @@ _ATARI_Q: dict[str, float] = {
     "priority_exponent": 0,
 }
 # After table 5 of Schulman et al., 2017.
-_ATARI_PPO: dict[str, float] = {
+_ATARI_PPO: Values = {
     "learning_rate": 2.5e-4,
     "num_envs": 8,
     "unroll": 128,
@@ -32,7 +33,134 @@ _ATARI_PPO: dict[str, float] = {
     "normalize_rewards": False,
 }
 
+# The networks and normalisation of "The 37 Implementation Details of PPO" (Huang et al., 2022).
+_PPO_DETAILS: Values = {
+    "hidden_activation": "tanh",
+    "orthogonal_init": True,
+    "adam_epsilon": 1e-5,
+    "normalize_observations": True,
+    "normalize_rewards": True,
+    "discount": 0.99,
+    "gae_lambda": 0.95,
+}
+# After the DQN of RL Baselines3 Zoo (Raffin, 2020) for MountainCar, with 3-step returns.
+_CLASSIC_Q: Values = {
+    "learning_rate": 2e-3,
+    "width": 128,
+    "replay_capacity": 10_000,
+    "batch_size": 128,
+    "num_envs": 1,
+    "unroll": 16,
+    "updates": 8,
+    "target_period": 150,
+    "exploration_fraction": 0.2,
+    "n_step": 3,
+    "priority_exponent": 0,
+}
+# After its DQN for LunarLander, with 3-step returns and half the updates.
+_BOX2D_Q: Values = {
+    "learning_rate": 6.3e-4,
+    "width": 256,
+    "replay_capacity": 50_000,
+    "batch_size": 128,
+    "num_envs": 1,
+    "unroll": 8,
+    "updates": 4,
+    "target_period": 125,
+    "exploration_fraction": 0.12,
+    "n_step": 3,
+    "priority_exponent": 0,
+}
+# After table 1 of Haarnoja et al., 2018, which CleanRL's TD3 and DDPG share.
+_MUJOCO_OFF_POLICY: Values = {
+    "learning_rate": 3e-4,
+    "final_learning_rate_scale": 1,
+    "max_gradient_norm": 0,
+    "width": 256,
+    "hidden_activation": "relu",
+    "normalize_observations": False,
+    "replay_capacity": 1_000_000,
+    "warmup_steps": 10_000,
+    "batch_size": 256,
+    "num_envs": 1,
+    "unroll": 8,
+    "updates": 8,
+    "tau": 0.005,
+}
+# After the Zoo's SAC for LunarLanderContinuous.
+_BOX2D_OFF_POLICY: Values = _MUJOCO_OFF_POLICY | {
+    "learning_rate": 7.3e-4,
+    "final_learning_rate_scale": 0,
+    "tau": 0.01,
+}
+# After Young and Tian, 2019, with Adam and one update for every 4 steps.
+_MINATAR_Q: Values = _ATARI_Q | {
+    "learning_rate": 2.5e-4,
+    "warmup_steps": 5000,
+    "final_epsilon": 0.1,
+}
+
 PRESETS: dict[str, Preset] = {
+    "classic": {
+        "every": {"normalize_observations": True},
+        **dict.fromkeys(["dqn", "c51", "qrdqn"], _CLASSIC_Q),
+        # After the Zoo's PPO for Acrobot.
+        "ppo": _PPO_DETAILS | {"num_envs": 16, "unroll": 64, "epochs": 4, "batch_size": 64},
+        # Its defaults are after the CartPole settings of Gallici et al., 2024, with a smaller network.
+        "pqn": {"normalize_observations": False},
+    },
+    "box2d": {
+        "every": {"normalize_observations": True},
+        **dict.fromkeys(["dqn", "qrdqn"], _BOX2D_Q | {"normalize_observations": False}),
+        "c51": _BOX2D_Q | {"normalize_observations": False, "v_min": -150, "v_max": 150},
+        **dict.fromkeys(["ddpg", "td3", "sac"], _BOX2D_OFF_POLICY),
+        # After the Zoo's PPO for LunarLander, with shorter rollouts and larger steps.
+        "ppo": _PPO_DETAILS
+        | {
+            "learning_rate": 1e-3,
+            "discount": 0.999,
+            "gae_lambda": 0.98,
+            "num_envs": 16,
+            "unroll": 256,
+            "epochs": 8,
+            "batch_size": 256,
+            "entropy_cost": 0.01,
+            "final_entropy_scale": 0,
+        },
+    },
+    "mujoco": {
+        "every": {"normalize_observations": True},
+        **dict.fromkeys(["ddpg", "td3", "sac"], _MUJOCO_OFF_POLICY),
+        # After table 3 of Schulman et al., 2017, with the narrower start of Andrychowicz et al.,
+        # 2021, and its 2,048 steps shared by 8 environments.
+        "ppo": _PPO_DETAILS
+        | {
+            "learning_rate": 3e-4,
+            "num_envs": 8,
+            "unroll": 256,
+            "epochs": 10,
+            "batch_size": 64,
+            "initial_std": 0.6,
+        },
+    },
+    "minatar": {
+        # The network of Young and Tian, 2019.
+        "every": {"small_images": True, "width": 128, "depth": 1, "discount": 0.99},
+        **dict.fromkeys(["dqn", "qrdqn"], _MINATAR_Q),
+        "c51": _MINATAR_Q | {"v_min": 0, "v_max": 50},
+        # After the PPO of gymnax (Lange, 2022).
+        "ppo": _ATARI_PPO
+        | {"learning_rate": 1e-3, "num_envs": 32, "epochs": 4, "clip_epsilon": 0.2},
+        # After the MinAtar settings of Gallici et al., 2024.
+        "pqn": {
+            "learning_rate": 1e-3,
+            "num_envs": 64,
+            "epochs": 2,
+            "q_lambda": 0.65,
+            "exploration_fraction": 0.1,
+            "final_epsilon": 0.02,
+        },
+    },
     "atari": {
         "every": {
             "atari_preprocessing": True,
@@ -50,3 +178,18 @@ PRESETS: dict[str, Preset] = {
         "impala": {"learning_rate": 6e-4, "unroll": 20},
     },
 }
+
+# The packages whose environments each preset is for.
+_PACKAGES = {
+    "gymnasium.envs.classic_control.": "classic",
+    "gymnasium.envs.box2d.": "box2d",
+    "gymnasium.envs.mujoco.": "mujoco",
+    "minatar.": "minatar",
+    "ale_py.": "atari",
+}
+
+
+def preset_for(env_class: type) -> str | None:
+    """The preset that is meant for environments of this class, if there is one."""
+    module = env_class.__module__
+    return next((name for start, name in _PACKAGES.items() if module.startswith(start)), None)

@@ -1,0 +1,136 @@
+"""Trains the presets on three seeds, and fails unless their means reach the published scores.
+
+python -m benchmarks.training.scores [--only Hopper] [--jobs 2] [--publish]
+
+A finished run in --out is skipped and an unfinished one resumed, so delete it after a change.
+"""
+
+import argparse
+import concurrent.futures
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple, TypedDict
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+# The presets are tuned on seeds from 100 up, and never on these.
+SEEDS = (1, 2, 3)
+EPISODES = 50
+PUBLISHED = Path("benchmarks/training/scores.csv"), Path("docs/images/scores.png")
+
+
+class Task(NamedTuple):
+    agent: str
+    env: str
+    preset: str
+    steps: int
+    target: float
+
+
+TASKS = (
+    Task("ppo", "Hopper-v5", "mujoco", 1_000_000, 2400),
+    Task("ppo", "Walker2d-v5", "mujoco", 1_000_000, 2300),
+    Task("ppo", "LunarLander-v3", "box2d", 1_000_000, 250),
+    Task("dqn", "LunarLander-v3", "box2d", 100_000, 160),
+    Task("dqn", "MountainCar-v0", "classic", 120_000, -105),
+    Task("pqn", "CartPole-v1", "classic", 500_000, 495),
+    Task("pqn", "Acrobot-v1", "classic", 500_000, -90),
+    Task("pqn", "MinAtar/Breakout-v1", "minatar", 2_000_000, 28),
+)
+
+
+class Score(TypedDict):
+    """The last policy's mean return, and the steps and mean returns of training's episodes."""
+
+    mean_return: float
+    seconds: float
+    curve: list[tuple[int, float]]
+
+
+def score(task: Task, seed: int, out: Path) -> Score:
+    """Trains one run by the commands that a user would type, unless that is done."""
+    directory = out / f"{task.agent}-{task.env.replace('/', '-')}-{seed}"
+    done = directory / "score.json"
+    if not done.exists():
+        options = f"--agent {task.agent} --env {task.env} --preset {task.preset} --seed {seed}"
+        options += f" --steps {task.steps} --stop-at never --eval-episodes 1 --resume --quiet"
+        _rlops("train", "--out", directory, *options.split())
+        judged = _rlops("evaluate", directory, f"--episodes={EPISODES}", f"--seed={seed}", "--json")
+        with (directory / "progress.csv").open() as file:
+            rows = [row for row in csv.DictReader(file) if row["train_return"]]
+        found = Score(
+            mean_return=json.loads(judged)["mean_return"],
+            seconds=json.loads((directory / "result.json").read_text())["seconds"],
+            curve=[(int(row["step"]), round(float(row["train_return"]), 1)) for row in rows],
+        )
+        done.write_text(json.dumps(found))
+    return json.loads(done.read_text())
+
+
+def _rlops(*arguments: str | Path) -> str:
+    command = [sys.executable, "-m", "rlops.cli", *map(str, arguments)]
+    process = subprocess.run(command, capture_output=True, text=True)
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{process.stderr}")
+    return process.stdout
+
+
+def save_curves(scores: dict[Task, list[Score]], table: Path, picture: Path) -> None:
+    """Writes every seed's learning curve, as numbers and as a picture."""
+    figure = Figure(figsize=(12, 2.8 * -(-len(scores) // 4)), layout="constrained")
+    figure.supxlabel("Steps")
+    figure.supylabel("Return while exploring")
+    with table.open("w", newline="") as file:
+        rows = csv.writer(file, lineterminator="\n")
+        rows.writerow(["agent", "env", "seed", "step", "train_return"])
+        for i, (task, runs) in enumerate(scores.items()):
+            axes = figure.add_subplot(-(-len(scores) // 4), 4, i + 1)
+            axes.set_title(f"{task.agent}, {task.env}", fontsize=11)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            for seed, run in zip(SEEDS, runs, strict=True):
+                rows.writerows([task.agent, task.env, seed, *point] for point in run["curve"])
+                axes.plot(*zip(*run["curve"], strict=True), label=f"seed {seed}")
+    figure.axes[0].legend()
+    figure.savefig(picture, dpi=90)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", default="", help="the tasks whose 'AGENT ENV' holds this text")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
+    parser.add_argument("--out", type=Path, default=Path("out/scores"))
+    parser.add_argument("--publish", action="store_true", help="replace the manual's curves")
+    args = parser.parse_args()
+    tasks = [task for task in TASKS if args.only.lower() in f"{task.agent} {task.env}".lower()]
+    if not tasks or (args.publish and args.only):
+        parser.error("--only must match a task, and --publish needs all of them.")
+
+    with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
+        jobs = {task: [pool.submit(score, task, s, args.out) for s in SEEDS] for task in tasks}
+    scores = {task: [job.result() for job in runs] for task, runs in jobs.items()}
+
+    seeds = " | ".join(f"Seed {seed}" for seed in SEEDS)
+    print(f"| Agent | Environment | Preset | Steps | {seeds} | Mean | Minutes a run |")
+    print("|---" * (len(SEEDS) + 6) + "|")
+    missed = []
+    for task, runs in scores.items():
+        returns = [run["mean_return"] for run in runs]
+        mean, minutes = statistics.mean(returns), max(run["seconds"] for run in runs) / 60
+        figures = " | ".join(f"{x:,.1f}".replace("-", "−") for x in (*returns, mean))
+        named = f"`{task.agent}` | {task.env} | `{task.preset}` | {task.steps:,}"
+        print(f"| {named} | {figures} | {minutes:.1f} |")
+        if mean < task.target:
+            missed.append(f"{task.agent} on {task.env} ({task.target:,})")
+    save_curves(scores, *(PUBLISHED if args.publish else (args.out / p.name for p in PUBLISHED)))
+    print(f"\nBelow target: {'; '.join(missed)}" if missed else "\nEvery target is met.")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
