@@ -47,7 +47,7 @@ def lost_under_xla(graph: tf.Graph) -> str | None:
 
 
 def is_slow_under_xla(graph: tf.Graph) -> bool:
-    """Whether it has a convolution on a CPU, where TensorFlow's own kernels are several times faster."""
+    """Whether it has a convolution on a CPU, where TensorFlow's own kernels are far faster."""
     on_cpu = not tf.config.get_visible_devices("GPU")
     return on_cpu and bool(op_types(graph) & _CONVOLUTIONS)
 

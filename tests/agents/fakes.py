@@ -16,7 +16,8 @@ from rlops.agents.policies.base import Policy
 from rlops.agents.runs.checkpoints import RunDirectory
 from rlops.agents.runs.config import agent_class
 
-SMALL = {"width": 8, "depth": 1, "num_envs": 2, "unroll": 8}
+# Compiling would take far longer than these runs do. The tests that learn something use XLA.
+SMALL = {"width": 8, "depth": 1, "num_envs": 2, "unroll": 8, "xla": False}
 SMALL_REPLAY = SMALL | {"warmup_steps": 16, "updates": 2, "batch_size": 8}
 
 

@@ -19,6 +19,7 @@ SETTINGS = {
     "c51": _Q | {"v_min": -4, "v_max": 8},
     "qrdqn": _Q,
     "ppo": {"epochs": 4, "batch_size": 24},
+    "pqn": {"num_envs": 8, "batch_size": 24, "learning_rate": 0.01},
     "impala": {"num_envs": 4},
     "ddpg": _CONTINUOUS,
     "td3": _CONTINUOUS | {"target_noise": 0.05},

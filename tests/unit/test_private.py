@@ -1,14 +1,16 @@
 """TensorFlow's private names. A release that changes one fails here, by name."""
 
+import gc
 import re
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 import rlops
-from rlops._core.interop import private, probability
+from rlops._core.interop import private, private_calls, probability
 
 
 def test_static_shape():
@@ -154,3 +156,16 @@ def test_a_hidden_variable_may_be_made_in_any_trace():
 
     traced = tf.function(read, autograph=False)
     assert [int(traced(start)[0]) for start in (3, 4, 3)] == [3, 4, 3]
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_a_direct_call_outlives_its_function_and_changes_its_variables(xla):
+    total = tf.Variable([1.0, 2.0])
+    function = tf.function(lambda x: (total.assign_add(x), x), jit_compile=xla, autograph=False)
+    call = private_calls.direct_call(function.get_concrete_function(tf.TensorSpec([2])), xla=xla)
+    del function
+    gc.collect()
+    given = np.float32([10, 20])
+    results = call([given])
+    given[:] = 0
+    np.testing.assert_array_equal([*results, total.numpy()], [[11, 22], [10, 20], [11, 22]])

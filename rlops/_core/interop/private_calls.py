@@ -1,4 +1,4 @@
-"""Runs a traced function with none of `tf.function`'s Python. tests/unit/test_private.py tests it."""
+"""Runs a traced function with none of `tf.function`'s Python. It has a test in test_private.py."""
 
 import itertools
 from collections.abc import Callable, Sequence

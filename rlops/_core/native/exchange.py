@@ -68,7 +68,7 @@ class Exchange:
 
     @contextlib.contextmanager
     def answering(self) -> Iterator[None]:
-        """Answers the graph while this thread runs it. An error ends its loop, and is raised here."""
+        """Answers the graph while this thread runs it. An error ends it, and is raised here."""
         outer = self._swap(ctypes.addressof(self._layout))
         try:
             yield

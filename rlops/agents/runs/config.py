@@ -120,7 +120,7 @@ def preset_settings(name: str | None, kind: "type[Agent]") -> dict[str, float | 
         raise RunError(f"Unknown preset {name!r}. Choose from {', '.join(PRESETS)}.")
     names = {agent_class(agent): agent for agent in AGENTS}
     nearest = next((names[parent] for parent in kind.__mro__ if parent in names), "")
-    return PRESETS[name]["every"] | PRESETS[name].get(nearest, {})
+    return PRESETS[name].get("every", {}) | PRESETS[name].get(nearest, {})
 
 
 def new_config(choices: Mapping[str, Any], kind: "type[Agent] | None" = None) -> RunConfig:

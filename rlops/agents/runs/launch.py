@@ -18,7 +18,7 @@ from rlops.agents.loops.boundary import make_env, warn_of_statistics
 from rlops.agents.loops.workers import Workers
 from rlops.agents.policies.export import copy_export
 from rlops.agents.runs.checkpoints import BEST_POLICY, POLICY, RESULT, Checkpoint, RunDirectory
-from rlops.agents.runs.config import AGENTS, RunConfig, agent_class, new_config
+from rlops.agents.runs.config import AGENTS, RunConfig, agent_class, new_config, preset_settings
 from rlops.agents.runs.parts import AgentLike, EnvLike, NetworkLike, Parts, check_match, resolve
 from rlops.agents.runs.presets import preset_for
 from rlops.agents.runs.rehearsal import rehearse
@@ -165,7 +165,7 @@ def _checked_config(choices: Mapping[str, Any], parts: Parts, files: RunDirector
             f"{' '.join(str(actions).split())}. "
             + (f"Agents that fit: {others}." if others else "No agent here fits.")
         )
-    if suited and config.preset is None and not _own_class(parts):
+    if config.preset is None and preset_settings(suited, kind):
         _log.warning("Hint: --preset %s has settings for environments like this one.", suited)
     if "stop_at" in choices or threshold is None:
         return config

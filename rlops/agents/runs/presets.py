@@ -33,18 +33,18 @@ _ATARI_PPO: Values = {
     "normalize_rewards": False,
 }
 
+_NORMALIZED: Values = {"normalize_observations": True, "normalize_rewards": True}
 # The networks and normalisation of "The 37 Implementation Details of PPO" (Huang et al., 2022).
-_PPO_DETAILS: Values = {
+_PPO_DETAILS: Values = _NORMALIZED | {
     "hidden_activation": "tanh",
     "orthogonal_init": True,
     "adam_epsilon": 1e-5,
-    "normalize_observations": True,
-    "normalize_rewards": True,
     "discount": 0.99,
     "gae_lambda": 0.95,
 }
 # After the DQN of RL Baselines3 Zoo (Raffin, 2020) for MountainCar, with 3-step returns.
 _CLASSIC_Q: Values = {
+    "normalize_observations": True,
     "learning_rate": 2e-3,
     "width": 128,
     "replay_capacity": 10_000,
@@ -78,7 +78,6 @@ _MUJOCO_OFF_POLICY: Values = {
     "max_gradient_norm": 0,
     "width": 256,
     "hidden_activation": "relu",
-    "normalize_observations": False,
     "replay_capacity": 1_000_000,
     "warmup_steps": 10_000,
     "batch_size": 256,
@@ -102,17 +101,15 @@ _MINATAR_Q: Values = _ATARI_Q | {
 
 PRESETS: dict[str, Preset] = {
     "classic": {
-        "every": {"normalize_observations": True},
+        # The defaults of the other agents are made for these environments.
         **dict.fromkeys(["dqn", "c51", "qrdqn"], _CLASSIC_Q),
         # After the Zoo's PPO for Acrobot.
         "ppo": _PPO_DETAILS | {"num_envs": 16, "unroll": 64, "epochs": 4, "batch_size": 64},
-        # Its defaults are after the CartPole settings of Gallici et al., 2024, with a smaller network.
-        "pqn": {"normalize_observations": False},
     },
     "box2d": {
-        "every": {"normalize_observations": True},
-        **dict.fromkeys(["dqn", "qrdqn"], _BOX2D_Q | {"normalize_observations": False}),
-        "c51": _BOX2D_Q | {"normalize_observations": False, "v_min": -150, "v_max": 150},
+        **dict.fromkeys(["dqn", "qrdqn"], _BOX2D_Q),
+        "c51": _BOX2D_Q | {"v_min": -150, "v_max": 150},
+        "impala": _NORMALIZED,
         **dict.fromkeys(["ddpg", "td3", "sac"], _BOX2D_OFF_POLICY),
         # After the Zoo's PPO for LunarLander, with shorter rollouts and larger steps.
         "ppo": _PPO_DETAILS
@@ -129,7 +126,7 @@ PRESETS: dict[str, Preset] = {
         },
     },
     "mujoco": {
-        "every": {"normalize_observations": True},
+        "impala": _NORMALIZED,
         **dict.fromkeys(["ddpg", "td3", "sac"], _MUJOCO_OFF_POLICY),
         # After table 3 of Schulman et al., 2017, with the narrower start of Andrychowicz et al.,
         # 2021, and its 2,048 steps shared by 8 environments.
@@ -148,7 +145,7 @@ PRESETS: dict[str, Preset] = {
         "every": {"small_images": True, "width": 128, "depth": 1, "discount": 0.99},
         **dict.fromkeys(["dqn", "qrdqn"], _MINATAR_Q),
         "c51": _MINATAR_Q | {"v_min": 0, "v_max": 50},
-        # After the PPO of gymnax (Lange, 2022).
+        # As for Atari, with more environments and larger steps.
         "ppo": _ATARI_PPO
         | {"learning_rate": 1e-3, "num_envs": 32, "epochs": 4, "clip_epsilon": 0.2},
         # After the MinAtar settings of Gallici et al., 2024.
