@@ -27,6 +27,7 @@ nav:
       - world_models.md
       - replay.md
       - agents.md
+      - presets.md
       - environments.md
       - own_agents.md
       - commands.md

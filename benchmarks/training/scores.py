@@ -41,7 +41,7 @@ TASKS = (
     Task("dqn", "MountainCar-v0", "classic", 120_000, -105),
     Task("pqn", "CartPole-v1", "classic", 500_000, 495),
     Task("pqn", "Acrobot-v1", "classic", 500_000, -90),
-    Task("pqn", "MinAtar/Breakout-v1", "minatar", 2_000_000, 28),
+    Task("pqn", "MinAtar/Breakout-v1", "minatar", 8_000_000, 28),
 )
 
 

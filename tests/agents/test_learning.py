@@ -6,13 +6,13 @@ from rlops.agents import train
 from tests.backends import BACKENDS
 
 
-@pytest.mark.parametrize("agent, kernel", [("ppo", None), ("c51", "RlopsCategoricalTarget")])
+@pytest.mark.parametrize("agent, kernel", [("ppo", "RlopsGae"), ("c51", "RlopsCategoricalTarget")])
 def test_learns_cartpole(tmp_path, agent, kernel):
     run = train(
         tmp_path, agent=agent, env="CartPole-v1", steps=40_000, eval_every=4096, stop_at=200
     )
     assert run.result["mean_return"] >= 150
     assert run.step < 40_000
-    if kernel and "native" in BACKENDS:  # Under XLA, stock ops are faster at the sizes of PPO.
+    if "native" in BACKENDS:
         assert run.result["backend"] == "native"
         assert kernel in run.result["native_ops"]

@@ -22,6 +22,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from rlops._core.interop.private import hide_from_autograph
+
 StaticShape = tuple[int | None, ...]
 
 _MAX_RANK = 32
@@ -110,6 +112,7 @@ class Sizes:
             other._dynamic = traced._dynamic
         return other
 
+    @hide_from_autograph
     def check(self, argument: str, text: str, tensor: tf.Tensor) -> tf.Tensor:
         """Both checks, for a tensor that is no argument of a `checked` function."""
         shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
@@ -134,6 +137,9 @@ class Sizes:
         static = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
         options = [o for o in parse(text) if static is None or self._admits(o, static)]
         if static is not None and all(self._settled(option, static) for option in options):
+            return tensor
+        if static is not None and len(options) == 1 and self._cannot_fail(options[0], static):
+            self._bind(options[0], static, tf.shape(tensor), argument)
             return tensor
         shape = tf.shape(tensor)
         expected = [self._expected(o, shape, argument, len(options) == 1) for o in options]
@@ -189,6 +195,25 @@ class Sizes:
 
     def _settled(self, pattern: Pattern, shape: StaticShape) -> bool:
         return None not in shape and not any(axis.name in self._dynamic for axis in pattern)
+
+    def _cannot_fail(self, pattern: Pattern, shape: StaticShape) -> bool:
+        """Whether its unknown sizes are the first of their names, and so may be anything."""
+        names = [axis.name for axis in pattern]
+        if len(set(names)) < len(names) or any(name in self._dynamic for name in names):
+            return False
+        return all(
+            None not in piece or (not axis.offset and self._known(axis) in (None, piece))
+            for axis, piece in zip(pattern, _split(pattern, shape) or (), strict=True)
+        )
+
+    def _bind(self, pattern: Pattern, static: StaticShape, shape: tf.Tensor, argument: str) -> None:
+        """Keeps the unknown sizes of a tensor that `_cannot_fail`, to check others against."""
+        start = 0
+        for axis, piece in zip(pattern, _split(pattern, static) or (), strict=True):
+            if axis.binds and None in (self._known(axis) or (None,)):
+                self._dynamic[axis.name] = tf.slice(shape, [start], [len(piece)])
+                self._origin.setdefault(axis.name, argument)
+            start += len(piece)
 
     def _static_shape(self, pattern: Pattern) -> list[int | None] | None:
         shape: list[int | None] = []

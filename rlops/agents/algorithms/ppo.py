@@ -71,18 +71,32 @@ class PPO(OnPolicyAgent):
         clip, cost = settings.clip_epsilon, settings.entropy_cost
         self.clip_epsilon = Schedule(clip, clip * settings.final_clip_scale)
         self.entropy_cost = Schedule(cost, cost * settings.final_entropy_scale)
-        self._learn_epochs = self.compiled(self.learn_epochs)
+        # It is a small part of a round, and would take XLA longer to compile than it saves.
+        self._prepare = self.compiled(self.prepare, xla=False)
+        self._update_on_all = self.compiled(self._updates)
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
-        size, settings = rollout.log_prob.size, self.settings
-        rows = shuffled_rows(size, settings.batch_size, settings.epochs, rng)
-        return self._learn_epochs(rollout, rows, progress)
+        size, batch_size = rollout.log_prob.size, self.settings.batch_size
+        return self.run_epochs(self._prepare(rollout), size, batch_size, progress, rng)
 
-    def learn_epochs(self, rollout: Rollout, rows: tf.Tensor, progress: tf.Tensor) -> Metrics:
-        """All the updates of one rollout. `rows` are those of `shuffled_rows`."""
+    def run_epochs(
+        self,
+        data: tuple[tf.Tensor, ...],
+        size: int,
+        batch_size: int,
+        progress: tf.Tensor,
+        rng: np.random.Generator,
+    ) -> Metrics:
+        """Learns from the `size` rows of `data`, in a new order in each epoch."""
+        rows = shuffled_rows(size, batch_size, self.settings.epochs, rng)
+        return self._update_on_all(data, rows, progress)
+
+    def _updates(
+        self, data: tuple[tf.Tensor, ...], rows: tf.Tensor, progress: tf.Tensor
+    ) -> Metrics:
         self.clip_epsilon.move_to(progress)
         self.entropy_cost.move_to(progress)
-        data, limit = self.prepare(rollout), self.settings.target_kl
+        limit = self.settings.target_kl
         return run_updates(
             lambda rows: self.update(data, rows, progress),
             rows,

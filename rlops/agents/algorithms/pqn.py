@@ -56,7 +56,7 @@ class PQN(RolloutAgent):
         self.optimizer = Optimizer(self.network.trainable_variables, settings)
         self.epsilon = Schedule(1.0, settings.final_epsilon, settings.exploration_fraction)
         self.policy = QPolicy(self.network, observation_spec=self.network.observation_spec)
-        self._learn_epochs = self.compiled(self.learn_epochs)
+        self._update_on_all = self.compiled(self._updates)
 
     @staticmethod
     def fits(action_space: spaces.Space) -> bool:
@@ -71,10 +71,9 @@ class PQN(RolloutAgent):
     def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
         size, settings = rollout.log_prob.size, self.settings
         rows = shuffled_rows(size, settings.batch_size, settings.epochs, rng)
-        return self._learn_epochs(rollout.steps, rows, progress)
+        return self._update_on_all(rollout.steps, rows, progress)
 
-    def learn_epochs(self, steps: Transition, rows: tf.Tensor, progress: tf.Tensor) -> Metrics:
-        """All the updates of one rollout. `rows` are those of `shuffled_rows`."""
+    def _updates(self, steps: Transition, rows: tf.Tensor, progress: tf.Tensor) -> Metrics:
         self.epsilon.move_to(progress)
         data = merge_time((steps.observation, steps.action, self.targets(steps)))
         return run_updates(lambda rows: self.update(data, rows, progress), rows)

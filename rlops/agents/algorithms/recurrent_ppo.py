@@ -13,7 +13,6 @@ from rlops.agents.algorithms.networks import Network, new_linear, new_lstm
 from rlops.agents.algorithms.ppo import PPO, Minibatch, PPOSettings
 from rlops.agents.loops.agent import Loop, Metrics
 from rlops.agents.loops.environments import ActionSpace, Environments, Transition
-from rlops.agents.loops.epochs import shuffled_rows
 from rlops.agents.loops.hyperparameters import MOST_COPIES, setting
 from rlops.agents.loops.observations import Observation, map_arrays, split_mask, zero_observations
 from rlops.agents.loops.on_policy import RecurrentLoop, Remembered, Rollout, merge_time, split_time
@@ -149,8 +148,7 @@ class RecurrentPPO(PPO):
     def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
         length, count = rollout.log_prob.shape
         per_batch = max(self.settings.batch_size // length, 1)
-        rows = shuffled_rows(count, per_batch, self.settings.epochs, rng)
-        return self._learn_epochs(rollout, rows, progress)
+        return self.run_epochs(self._prepare(rollout), count, per_batch, progress, rng)
 
     def prepare(self, rollout: Rollout) -> tuple[tf.Tensor, ...]:
         """As in `PPO`, but `[T, B]`, with `Sequences` as the observations."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from rlops._core.checking.shapes import Sizes
 from rlops._core.interop import networks
+from rlops._core.interop.private import hide_from_autograph
 from rlops._core.types import TensorLike
 
 _Nest = TypeVar("_Nest")
@@ -61,6 +62,7 @@ def guess_spec(value: TensorLike, network: object) -> tf.TensorSpec:
     return tf.TensorSpec(tensor.shape[1:] if tensor.shape.rank > 1 else tensor.shape, dtype)
 
 
+@hide_from_autograph
 def as_batch(
     value: TensorLike, spec: tf.TensorSpec, name: str
 ) -> tuple[tf.Tensor, bool | tf.Tensor]:
@@ -84,6 +86,7 @@ def as_batch(
     return (tensor[None] if single else tensor), single
 
 
+@hide_from_autograph
 def unbatch_if(outputs: _Nest, single: bool | tf.Tensor) -> _Nest:
     """Drops the batch axis from a nest of outputs where `as_batch` added one."""
     if isinstance(single, bool):
@@ -92,6 +95,7 @@ def unbatch_if(outputs: _Nest, single: bool | tf.Tensor) -> _Nest:
     return tf.nest.map_structure(lambda x: tf.reshape(x, tf.shape(x)[start:]), outputs)
 
 
+@hide_from_autograph
 def check_rows(value: tf.Tensor, observations: tf.Tensor, name: str) -> tf.Tensor:
     """`value`, once it is known to have a row for each observation."""
     caller, _, argument = name.partition(": ")
@@ -100,6 +104,7 @@ def check_rows(value: tf.Tensor, observations: tf.Tensor, name: str) -> tf.Tenso
     return sizes.check(f"{argument}, with one row for each observation,", "B ..._", value)
 
 
+@hide_from_autograph
 def spread_scalar(mask: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     """Makes `ALL_LEGAL` an `[A]` mask for `[B, A]` scores. Any other mask stays as it is."""
     if mask.shape.rank:
@@ -108,6 +113,7 @@ def spread_scalar(mask: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(mask, tf.concat([missing, tf.shape(mask)], 0))
 
 
+@hide_from_autograph
 def mask_like(logits: tf.Tensor, mask: TensorLike) -> tf.Tensor | None:
     """An `[A]` or `[B, A]` mask with the shape of `logits`."""
     if mask is None or mask is ALL_LEGAL:

@@ -283,6 +283,7 @@ class RecurrentQPolicy(Policy):
         }
 
 
+@private.hide_from_autograph
 def _epsilon_greedy(
     q_values: tf.Tensor, epsilon: TensorLike, legal_actions_mask: TensorLike, seed: TensorLike
 ) -> tf.Tensor:

@@ -13,7 +13,7 @@ import rlops
 from rlops._core import storage
 from rlops._core.interop import private
 from rlops._core.types import TensorLike
-from rlops.agents.graphs import native_op_types, op_types
+from rlops.agents.graphs import op_types
 from rlops.agents.policies.batching import SpecNest
 
 _KIND = "exported policy"
@@ -139,7 +139,7 @@ def _check_portable(graph: tf.Graph) -> None:
             "export: the network calls Python through tf.py_function or tf.numpy_function, "
             "which a SavedModel cannot hold. Write that part in TensorFlow ops."
         )
-    if native := sorted(native_op_types(graph)):
+    if native := sorted(op for op in op_types(graph) if op.startswith("Rlops")):
         raise ValueError(
             f"export: the network holds a tf.function already traced with the native op {native[0]}"
             ', which would not load without rlops. Trace it under rlops.backend("graph").'

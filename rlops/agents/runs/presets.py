@@ -34,7 +34,7 @@ _ATARI_PPO: Values = {
 }
 
 _NORMALIZED: Values = {"normalize_observations": True, "normalize_rewards": True}
-# The networks and normalisation of "The 37 Implementation Details of PPO" (Huang et al., 2022).
+# The networks and normalisation of CleanRL's `ppo_continuous_action.py`.
 _PPO_DETAILS: Values = _NORMALIZED | {
     "hidden_activation": "tanh",
     "orthogonal_init": True,
@@ -71,7 +71,7 @@ _BOX2D_Q: Values = {
     "n_step": 3,
     "priority_exponent": 0,
 }
-# After table 1 of Haarnoja et al., 2018, which CleanRL's TD3 and DDPG share.
+# After the Zoo's SAC for MuJoCo, which has the defaults of Stable-Baselines3.
 _MUJOCO_OFF_POLICY: Values = {
     "learning_rate": 3e-4,
     "final_learning_rate_scale": 1,
@@ -92,7 +92,7 @@ _BOX2D_OFF_POLICY: Values = _MUJOCO_OFF_POLICY | {
     "final_learning_rate_scale": 0,
     "tau": 0.01,
 }
-# After Young and Tian, 2019, with Adam and one update for every 4 steps.
+# As for Atari, with a shorter warm-up and larger steps.
 _MINATAR_Q: Values = _ATARI_Q | {
     "learning_rate": 2.5e-4,
     "warmup_steps": 5000,
@@ -103,7 +103,7 @@ PRESETS: dict[str, Preset] = {
     "classic": {
         # The defaults of the other agents are made for these environments.
         **dict.fromkeys(["dqn", "c51", "qrdqn"], _CLASSIC_Q),
-        # After the Zoo's PPO for Acrobot.
+        # After the Zoo's PPO for Acrobot, with shorter rollouts and larger steps.
         "ppo": _PPO_DETAILS | {"num_envs": 16, "unroll": 64, "epochs": 4, "batch_size": 64},
     },
     "box2d": {
@@ -128,8 +128,8 @@ PRESETS: dict[str, Preset] = {
     "mujoco": {
         "impala": _NORMALIZED,
         **dict.fromkeys(["ddpg", "td3", "sac"], _MUJOCO_OFF_POLICY),
-        # After table 3 of Schulman et al., 2017, with the narrower start of Andrychowicz et al.,
-        # 2021, and its 2,048 steps shared by 8 environments.
+        # After the Zoo's PPO for Ant, with a narrower Gaussian, and its 2,048 steps shared by 8
+        # environments.
         "ppo": _PPO_DETAILS
         | {
             "learning_rate": 3e-4,
@@ -148,14 +148,17 @@ PRESETS: dict[str, Preset] = {
         # As for Atari, with more environments and larger steps.
         "ppo": _ATARI_PPO
         | {"learning_rate": 1e-3, "num_envs": 32, "epochs": 4, "clip_epsilon": 0.2},
-        # After the MinAtar settings of Gallici et al., 2024.
+        # After `pqn_minatar.yaml` of Gallici et al., 2024, with one epoch, longer returns and less
+        # exploring: a random action often loses the game.
         "pqn": {
             "learning_rate": 1e-3,
-            "num_envs": 64,
-            "epochs": 2,
-            "q_lambda": 0.65,
-            "exploration_fraction": 0.1,
-            "final_epsilon": 0.02,
+            "num_envs": 32,
+            "unroll": 32,
+            "epochs": 1,
+            "batch_size": 128,
+            "q_lambda": 0.85,
+            "exploration_fraction": 0.05,
+            "final_epsilon": 0.01,
         },
     },
     "atari": {
