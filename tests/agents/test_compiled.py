@@ -85,6 +85,24 @@ def test_convolutions_strict_mode_and_the_setting_keep_xla_out(agent, calls, cap
     assert calls == [False] * 2 and "XLA" not in caplog.text
 
 
+@pytest.mark.usefixtures("no_export")
+def test_a_run_can_be_stepped_through_eagerly(tmp_path):
+    seen = []
+
+    class Watched(agents.PPO):
+        def loss(self, batch):
+            seen.append(batch.advantage.numpy())
+            return super().loss(batch)
+
+    tf.config.run_functions_eagerly(True)
+    try:
+        settings = {"xla": True, "target_kl": 1e-12, "epochs": 9}
+        run = short_run(tmp_path, Watched, "CartPole-v1", settings, steps=16)
+    finally:
+        tf.config.run_functions_eagerly(False)
+    assert 0 < run.agent.optimizer.step < 18 and np.isfinite([*seen]).all()
+
+
 class Counter:
     """Turns that double a number and add 1 to it, the one in TensorFlow and the other outside."""
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 import rlops
 from rlops.agents.algorithms.actor_critic import OnPolicyAgent
 from rlops.agents.algorithms.schedule import Schedule
+from rlops.agents.errors import RunError
 from rlops.agents.loops.agent import Metrics
 from rlops.agents.loops.environments import ActionSpace, Transition
 from rlops.agents.loops.epochs import run_updates, shuffled_rows
@@ -96,12 +97,13 @@ class PPO(OnPolicyAgent):
     ) -> Metrics:
         self.clip_epsilon.move_to(progress)
         self.entropy_cost.move_to(progress)
-        limit = self.settings.target_kl
-        return run_updates(
-            lambda rows: self.update(data, rows, progress),
-            rows,
-            until=(lambda metrics: metrics["approx_kl"] > limit) if limit else None,
-        )
+        until = self._has_moved_too_far if self.settings.target_kl else None
+        return run_updates(lambda rows: self.update(data, rows, progress), rows, until=until)
+
+    def _has_moved_too_far(self, metrics: Metrics) -> tf.Tensor:
+        if "approx_kl" not in metrics:
+            raise RunError(f"target_kl needs an approx_kl among {type(self).__name__}'s metrics.")
+        return metrics["approx_kl"] > self.settings.target_kl
 
     def prepare(self, rollout: Rollout) -> tuple[tf.Tensor, ...]:
         """The fields of `Minibatch` but its mask, for all `[T·B]` steps."""

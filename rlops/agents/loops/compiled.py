@@ -39,6 +39,9 @@ def compile_function(
         shapes = tuple([x.shape for x in arrays])
         if shapes in by_shapes:
             return by_shapes[shapes](arrays)
+        if tf.config.functions_run_eagerly():
+            results = body(*tf.nest.map_structure(tf.constant, args))
+            return tf.nest.map_structure(lambda x: x if x is None else np.asarray(x), results)
 
         specs = tf.nest.pack_sequence_as(args, [tf.TensorSpec(x.shape, x.dtype) for x in arrays])
         if may_use_xla() and _suits_xla(trace := _trace(body, specs, xla=True)):
