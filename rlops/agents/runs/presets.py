@@ -57,18 +57,22 @@ _CLASSIC_Q: Values = {
     "n_step": 3,
     "priority_exponent": 0,
 }
-# After its DQN for LunarLander, with 3-step returns and half the updates.
+# After its DQN for LunarLander, with half the updates. Without the longer returns and the layer
+# normalisation, some runs hover for ever and never find the reward for landing.
 _BOX2D_Q: Values = {
-    "learning_rate": 6.3e-4,
-    "width": 256,
+    "learning_rate": 1e-3,
+    "discount": 0.995,
+    "width": 128,
+    "layer_norm": True,
     "replay_capacity": 50_000,
     "batch_size": 128,
-    "num_envs": 1,
-    "unroll": 8,
+    "num_envs": 4,
+    "unroll": 2,
     "updates": 4,
     "target_period": 125,
     "exploration_fraction": 0.12,
-    "n_step": 3,
+    "final_epsilon": 0.02,
+    "n_step": 10,
     "priority_exponent": 0,
 }
 # After the Zoo's SAC for MuJoCo, which has the defaults of Stable-Baselines3.
