@@ -14,7 +14,7 @@ from typing import Any
 
 CARTPOLE, PENDULUM = ("CartPole-v1", 475), ("Pendulum-v1", -200)
 TASKS = {
-    **dict.fromkeys(["dqn", "c51", "qrdqn", "ppo", "impala"], CARTPOLE),
+    **dict.fromkeys(["dqn", "c51", "qrdqn", "pqn", "ppo", "impala"], CARTPOLE),
     **dict.fromkeys(["td3", "sac"], PENDULUM),
 }
 SECONDS_ALLOWED = 600

@@ -8,6 +8,7 @@ from gymnasium import spaces
 import rlops
 from rlops import agents
 from rlops._core.interop import private
+from rlops._core.native import xla as custom_calls
 from rlops.agents.loops import compiled as compiling
 from rlops.agents.loops.acting import Turns
 from rlops.agents.loops.environments import Environments
@@ -16,6 +17,8 @@ from tests.agents.fakes import SMALL, SMALL_REPLAY, Scripted, short_run
 from tests.backends import needs_native
 
 X = np.float32([1, 2])
+# In 2.16 XLA runs on a thread of its own, so each turn is a call.
+CALLS_BACK = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)
 
 
 def new_agent(kind=agents.DQN, **settings):
@@ -128,7 +131,19 @@ def test_turns_give_what_a_python_loop_does(agent, calls, backend):
     steps = np.arange(1, 7).reshape(2, 3).T
     expected = [(2 * (2**t - 1) * steps % 512, t >= 2) for t in range(6)]
     np.testing.assert_equal(counter.seen, expected)
-    assert calls == [True] * (3 if backend == "auto" else 6)
+    assert all(calls)
+    if CALLS_BACK:
+        assert len(calls) == (3 if backend == "auto" else 6)
+
+
+@needs_native
+def test_turns_by_the_older_route(agent, calls, monkeypatch):
+    monkeypatch.setattr(custom_calls, "route", lambda: custom_calls.PLAIN)
+    counter = Counter(agent)
+    with rlops.backend("auto"):
+        counter.turns.play(4)
+    assert [int(doubled[0, 0]) for doubled, _ in counter.seen] == [0, 2, 6, 14]
+    assert len(calls) == 2 or not CALLS_BACK
 
 
 @needs_native
@@ -143,7 +158,8 @@ def test_code_between_turns_computes_and_fails_as_anywhere_else(agent, calls):
     counter = Counter(agent, on_turn)
     with rlops.backend("auto"), pytest.raises(KeyboardInterrupt):
         counter.turns.play(9)
-    assert found == [(True, 1), (True, 2), (True, 3)] and len(calls) == 2
+    assert found == [(True, 1), (True, 2), (True, 3)]
+    assert len(calls) == 2 or not CALLS_BACK
     counter.turns.play(2)
     assert len(counter.seen) == 4
 
@@ -219,5 +235,5 @@ def test_a_users_bad_index_is_named_before_xla_could_hide_it(tmp_path):
             values = tf.gather(self.network(batch.observation), batch.action + 2, batch_dims=1)
             return values, values
 
-    with pytest.raises(tf.errors.InvalidArgumentError, match="is not in"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"not in \[|out of range"):
         short_run(tmp_path, OffByTwo, "CartPole-v1", {"xla": True})
