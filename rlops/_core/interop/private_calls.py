@@ -23,7 +23,8 @@ def direct_call(
     attributes = tuple(options)
 
     def call(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        inputs = [ops.EagerTensor(array, None, None) for array in arrays] + captured
+        # A tensor shares an aligned array's memory, and so would a variable that is assigned it.
+        inputs = [ops.EagerTensor(array.copy(), None, None) for array in arrays] + captured
         results = execute.quick_execute(name, count, inputs, attributes, eager)
         return [result.numpy() for result in results]
 

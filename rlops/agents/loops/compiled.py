@@ -2,11 +2,12 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from rlops._core.interop.private_calls import direct_call
 from rlops.agents import graphs
@@ -15,6 +16,7 @@ _Result = TypeVar("_Result")
 _FlatFunction: TypeAlias = Callable[[Sequence[np.ndarray]], _Result]
 _Trace: TypeAlias = tf.types.experimental.ConcreteFunction
 
+_NUMBER_TYPES: dict[type, type] = {float: np.float32, int: np.int32}
 _WITHOUT_XLA = "A part of the agent runs more slowly, without XLA, which %s"
 _log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ def compile_function(
     may_use_xla: Callable[[], bool],
     inspect: Callable[[tf.Graph], None],
 ) -> Callable[..., _Result]:
-    """`body`, from nests of NumPy arrays to the same. It is traced for each set of shapes.
+    """`body`, from nests of NumPy arrays to the same. It is traced for each kind of input.
 
     Args:
       body: TensorFlow code, as for a `tf.function` without AutoGraph.
@@ -32,31 +34,55 @@ def compile_function(
         plain graph all the same.
       inspect: is shown each graph before it runs.
     """
-    by_shapes: dict[tuple[tuple[int, ...], ...], _FlatFunction[_Result]] = {}
+    by_signature: dict[Hashable, _FlatFunction[_Result]] = {}
 
     def call(*args: object) -> _Result:
-        arrays = [np.asarray(x) for x in tf.nest.flatten(args)]
-        shapes = tuple([x.shape for x in arrays])
-        if shapes in by_shapes:
-            return by_shapes[shapes](arrays)
+        arrays: list[np.ndarray] = []
+        signature = _signature(args, arrays)
+        if known := by_signature.get(signature):
+            return known(arrays)
         if tf.config.functions_run_eagerly():
-            results = body(*tf.nest.map_structure(tf.constant, args))
-            return tf.nest.map_structure(lambda x: x if x is None else np.asarray(x), results)
+            results = body(*_map_given(lambda x: tf.constant(_as_array(x)), args))
+            return _map_given(np.asarray, results)
 
-        specs = tf.nest.pack_sequence_as(args, [tf.TensorSpec(x.shape, x.dtype) for x in arrays])
+        specs = _map_given(lambda x: tf.TensorSpec(np.shape(x), _as_array(x).dtype), args)
         if may_use_xla() and _suits_xla(trace := _trace(body, specs, xla=True)):
             inspect(trace.graph)
-            by_shapes[shapes] = _flat_function(trace, xla=True)
+            by_signature[signature] = _flat_function(trace, xla=True)
             try:
-                return by_shapes[shapes](arrays)
+                return by_signature[signature](arrays)
             except tf.errors.OpError as error:  # XLA changes no variable unless it succeeds.
                 _log.warning(_WITHOUT_XLA, f"cannot compile it. {_first_line(error.message)}")
         trace = _trace(body, specs, xla=False)
         inspect(trace.graph)
-        by_shapes[shapes] = _flat_function(trace, xla=False)
-        return by_shapes[shapes](arrays)
+        by_signature[signature] = _flat_function(trace, xla=False)
+        return by_signature[signature](arrays)
 
     return call
+
+
+def _signature(nest: object, arrays: list[np.ndarray]) -> Hashable:
+    """All that a trace depends on. It adds the leaves to `arrays`, in the order of `tf.nest`."""
+    if nest is None:
+        return None
+    if isinstance(nest, tuple | list):
+        return type(nest), *[_signature(part, arrays) for part in nest]
+    if not isinstance(nest, np.ndarray):
+        if isinstance(nest, Mapping):
+            return type(nest), *[(key, _signature(nest[key], arrays)) for key in sorted(nest)]
+        if tf.nest.is_nested(nest):
+            return type(nest).__name__, _signature(tf.nest.flatten(nest), arrays)
+    arrays.append(array := _as_array(nest))
+    return array.dtype, array.shape
+
+
+def _as_array(leaf: object) -> np.ndarray:
+    """Python's numbers get the types that TensorFlow would give them."""
+    return np.asarray(leaf, _NUMBER_TYPES.get(type(leaf)))
+
+
+def _map_given(function: Callable[[ArrayLike], object], nest: _Result) -> _Result:
+    return tf.nest.map_structure(lambda x: x if x is None else function(x), nest)
 
 
 def _trace(body: Callable[..., object], specs: Sequence[object], *, xla: bool) -> _Trace:
@@ -83,7 +109,7 @@ def _flat_function(trace: _Trace, *, xla: bool) -> _FlatFunction:
 
     def nested(arrays: Sequence[np.ndarray]) -> object:
         results = iter(call(arrays))
-        return tf.nest.map_structure(lambda x: x if x is None else next(results), structure)
+        return _map_given(lambda _: next(results), structure)
 
     return nested
 
