@@ -106,6 +106,16 @@ def test_ctrl_c_in_the_terminal_does_not_reach_them():
     assert len(groups) == 3 and os.getpgrp() not in groups
 
 
+def test_they_outlast_a_schedulers_sigterm_but_not_their_owner():
+    envs = environments(Scripted).thing
+    children = multiprocessing.active_children()
+    for child in children:
+        child.terminate()
+    assert len(envs.step(np.array([0, 0, 0])).reward) == 3
+    del envs
+    assert [child.join(20) or child.exitcode for child in children] == [-signal.SIGKILL] * 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("guard", ['__name__ == "__main__"', "True"])
 def test_where_python_does_not_fork(tmp_path, guard):

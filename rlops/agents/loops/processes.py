@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import multiprocessing.connection
+import multiprocessing.util
 import os
 import signal
 import traceback
@@ -40,6 +41,9 @@ class ProcessCopies:
                 "A process of parallel_envs died as it started; its own error is above. Where "
                 'Python does not fork, call train under `if __name__ == "__main__":`.'
             ) from error
+        # If `close` is never called, Python's exit would wait for them to obey SIGTERM.
+        for process in self._vector.processes:
+            multiprocessing.util.Finalize(self, process.kill, exitpriority=0)
         with self._watching():
             self.description: Description = self._vector.get_attr("description")[0]
         self.observation = self.description.zeros(count)
@@ -108,9 +112,10 @@ class _Worker(gym.Env):
 
     def __init__(self, make: Callable[[], gym.Env], action_masks: bool, trainer: int) -> None:
         if os.getpid() != trainer:  # Gymnasium makes one there too, to see its spaces.
-            # Ctrl-C goes to a whole group, and the trainer needs this process to finish its round.
+            # Ctrl-C goes to a whole group, and a scheduler's SIGTERM to a whole job. The trainer
+            # needs this process to finish its round. SIG_IGN would pass on to a simulator's.
             os.setpgrp()
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, lambda *_: None)
         self._copy = Copies(make, 1, action_masks)
         self.description = self._copy.description
         self.action_space = self.description.action_space
