@@ -43,6 +43,7 @@ _MODULES = {
     "load_policy": "policies.export",
     "load_run": "runs.run",
     "merge_time": "loops.on_policy",
+    "new_default": "loops.hyperparameters",
     "setting": "loops.hyperparameters",
     "split_mask": "loops.observations",
     "split_time": "loops.on_policy",

@@ -13,6 +13,7 @@ _HIDDEN_STATE_OPS = {
     "RandomUniformInt",
     "TruncatedNormal",
 }
+_WRITES = re.compile(r"Assign|Resource(Apply|Scatter|Sparse|Strided)|Rng|Stateful(?!Partitioned)")
 _CHECKS = {"Assert", "CheckNumerics", "CheckNumericsV2"}
 _CONVOLUTIONS = {"Conv", "Conv2D", "Conv2DBackpropInput", "Conv3D", "DepthwiseConv2dNative"}
 
@@ -25,6 +26,11 @@ def op_types(graph: tf.Graph) -> set[str]:
 def draws_without_state(graph: tf.Graph) -> bool:
     """Whether it draws random numbers from a generator that no variable holds."""
     return bool(op_types(graph) & _HIDDEN_STATE_OPS)
+
+
+def writes_variables(graph: tf.Graph) -> bool:
+    """Whether it changes a variable, that of a random generator included."""
+    return any(map(_WRITES.match, op_types(graph)))
 
 
 def native_op_types(graph: tf.Graph) -> set[str]:

@@ -58,6 +58,23 @@ def test_nests_go_in_and_out_and_each_shape_is_traced_once(agent, calls):
     assert (traces, calls) == ([True] * 2, [True] * 3)
 
 
+def test_other_keys_types_and_gaps_are_traced_anew(agent):
+    call = agent.compiled(lambda x: x.get("a", 0) * 2 if x.get("b") is None else -x["b"], xla=False)
+    found = [call(x) for x in ({"a": 1}, {"b": 1}, {"a": 0.5}, {"b": None, "a": np.float64(3)})]
+    assert found == [2, -1, 1, 6]
+    assert [x.dtype for x in found] == [np.int32, np.int32, np.float32, np.float64]
+
+
+def test_a_variable_keeps_the_value_that_an_argument_had():
+    agent = new_agent(width=2, depth=1)
+    agent.last = tf.Variable(X)
+    call, memory = agent.compiled(agent.last.assign, xla=False), np.zeros(18, np.float32)
+    for start in range(16):  # TensorFlow shares only what is aligned to 64 bytes.
+        call(memory[start : start + 2])
+        memory += 1
+        assert agent.last.numpy().tolist() == [start] * 2
+
+
 @pytest.mark.parametrize(
     "body, reason",
     [
@@ -111,7 +128,7 @@ class Counter:
 
     def __init__(self, agent, on_turn=lambda: None):
         self.x, self.seen, self.on_turn = np.zeros((2, 3), np.uint8), [], on_turn
-        self.turns = Turns(self.body, lambda: ({"x": self.x},), self.respond, agent.compiled)
+        self.turns = Turns(self.body, lambda: ({"x": self.x},), self.respond, agent.compiled, bool)
 
     def body(self, given):
         return 2 * tf.cast(tf.transpose(given["x"]), tf.int64), given["x"][0, 0] > 2
@@ -175,6 +192,30 @@ def test_turns_go_on_where_xla_calls_from_another_thread(agent, calls):
     assert len(calls) == 4
 
 
+@needs_native
+@pytest.mark.parametrize("use, turns", [("none", 3), ("reads", 1), ("writes", 1), ("draws", 1)])
+def test_xla_does_not_lock_a_variable_that_the_environment_may_want(use, turns, calls):
+    class Mine(agents.OnPolicyAgent):
+        def explore(self, observation, seed):
+            uses[use]()
+            return super().explore(observation, seed)
+
+    agent, rng = new_agent(Mine, width=2, depth=1), np.random.default_rng(0)
+    agent.knob, agent.module = tf.Variable(1.0), tf.Module()
+    agent.module.count, agent.module.noise = tf.Variable(0), tf.random.Generator.from_seed(0)
+    uses = {
+        "none": agent.module.count.read_value,
+        "reads": agent.knob.read_value,
+        "writes": lambda: agent.module.count.assign_add(1),
+        "draws": lambda: agent.module.noise.normal([]),
+    }
+    loop = agent.make_loop(Environments(Scripted, 1, rng), rng)
+    loop._acting._respond = lambda *_: None
+    with rlops.backend("auto"):
+        loop._acting.play(4)
+    assert len(calls) == 1 + 3 // turns or not CALLS_BACK
+
+
 def test_every_row_comes_once_in_each_epoch():
     rows = shuffled_rows(5, 2, 3, np.random.default_rng(0))
     assert rows.shape == (9, 2) and len(np.unique(rows.reshape(3, 6), axis=0)) == 3
@@ -207,11 +248,11 @@ def test_ppo_learns_the_same_with_and_without_xla_and_stops_at_its_kl():
     results = []
     for xla in False, True:
         agent = new_agent(agents.PPO, **common | {"xla": xla})
-        metrics = agent.learn(rollout, tf.constant(0.5), np.random.default_rng(1))
+        metrics = agent.learn(rollout, 0.5, np.random.default_rng(1))
         results.append([*metrics.values(), *(x.numpy() for x in agent.variables.values())])
         assert 1 < agent.optimizer.step < 40
         np.testing.assert_allclose(
-            [agent.clip_epsilon.value, agent.entropy_cost.value], [0.15, 0.2]
+            [agent._clip_schedule.value, agent._entropy_schedule.value], [0.15, 0.2]
         )
     for plain, compiled in zip(*results, strict=True):
         np.testing.assert_allclose(plain, compiled, atol=1e-4)

@@ -1,5 +1,7 @@
 """The presets, their hint, and the settings that they brought."""
 
+import dataclasses
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +9,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from rlops import agents
+from rlops.agents.loops.boundary import make_env
+from rlops.agents.loops.environments import Environments
+from rlops.agents.loops.hyperparameters import built_in
 from rlops.agents.runs.config import AGENTS, new_config
 from rlops.agents.runs.presets import PRESETS, preset_for
 from tests.agents.fakes import short_run
@@ -83,3 +88,44 @@ def test_a_gaussian_starts_at_its_initial_std():
     agent = agents.PPO(space, space, settings, np.random.default_rng(0))
     _, entropy = agent.actor.assess(tf.zeros([1, 2]), tf.zeros([1, 2]))
     np.testing.assert_allclose(entropy, [np.log(2 * np.pi * np.e * 0.25)], 1e-6)
+
+
+@dataclasses.dataclass(frozen=True)
+class NewDefaults(agents.PPO.settings_class):
+    hidden_activation: str = agents.new_default("silu")
+    layer_norm: bool = agents.new_default(True)
+
+
+def test_a_users_field_under_a_later_settings_name_stays_their_own(caplog):
+    @dataclasses.dataclass(frozen=True)
+    class Mine(agents.PPO.settings_class):
+        hidden_activation: str = "gelu"
+        layer_norm: bool = agents.setting(True, "of my own head")
+        initial_std: float = agents.setting(0.0, "of my own noise")
+        final_clip_scale: float = agents.setting(2.0, "of my own schedule")
+        target_kl: float = agents.setting(1e-12, "of my own penalty")
+
+    class OwnNames(agents.PPO):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.entropy_cost = self.clip_epsilon = 0.5
+
+    (warning,) = caplog.messages
+    assert "Mine has a hidden_activation of its own" in warning
+    learned = []
+    for settings_class, kind in (Mine, OwnNames), (agents.PPO.settings_class, agents.PPO):
+        rng = np.random.default_rng(0)
+        envs = Environments(lambda: make_env("Pendulum-v1"), 1, rng)
+        settings = settings_class(width=2, depth=1, unroll=4, epochs=3, xla=False)
+        agent = kind(envs.observation_space, envs.action_space, settings, rng)
+        agent.make_loop(envs, rng).advance(0, 0.5)
+        learned.append({name: x.numpy() for name, x in agent.variables.items()})
+    np.testing.assert_equal(*learned)
+
+
+def test_a_new_default_keeps_the_settings_meaning():
+    assert NewDefaults.describe() == agents.PPO.settings_class.describe()
+    settings = built_in(NewDefaults.from_overrides({}))
+    assert (settings.hidden_activation, settings.layer_norm) == ("silu", True)
+    with pytest.raises(agents.RunError, match="must be one of"):
+        NewDefaults(hidden_activation="gelu")

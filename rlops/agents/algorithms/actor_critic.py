@@ -13,7 +13,7 @@ from rlops.agents.algorithms.optimizer import Optimizer
 from rlops.agents.algorithms.scaling import ActionScaling, float32_bounds
 from rlops.agents.loops.agent import Metrics
 from rlops.agents.loops.environments import ActionSpace
-from rlops.agents.loops.hyperparameters import Settings
+from rlops.agents.loops.hyperparameters import Settings, built_in
 from rlops.agents.loops.masks import choice_sizes
 from rlops.agents.loops.observations import Observation, split_mask
 from rlops.agents.loops.on_policy import Rollout, RolloutAgent
@@ -32,7 +32,7 @@ class Gaussian(tf.Module):
     def __init__(self, space: spaces.Box, settings: Settings) -> None:
         super().__init__()
         self.size = spaces.flatdim(space)
-        self._log_std = tf.Variable(tf.fill([self.size], math.log(settings.initial_std)))
+        self._log_std = tf.Variable(tf.fill([self.size], math.log(built_in(settings).initial_std)))
         self._scaling = ActionScaling(space, settings)
         self._low, self._high = float32_bounds(space)
 

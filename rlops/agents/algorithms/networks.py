@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from rlops.agents.algorithms.scaling import SMALLEST_IMAGE, ActionScaling, ObservationScaling
 from rlops.agents.errors import RunError
-from rlops.agents.loops.hyperparameters import Settings
+from rlops.agents.loops.hyperparameters import Settings, built_in
 from rlops.agents.loops.observations import (
     Observation,
     array_spaces,
@@ -71,6 +71,7 @@ class Network(snt.Module):
         output_scale: float = 1.0,
     ) -> None:
         super().__init__()
+        settings = built_in(settings)
         # Checkpoints list variables in the alphabetical order of these attributes.
         self._features: _Encoder | _UsersTorso
         if settings.network is None:

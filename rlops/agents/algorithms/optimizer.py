@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rlops._core.interop.variables import unwrap
 from rlops.agents.errors import RunError
-from rlops.agents.loops.hyperparameters import Settings
+from rlops.agents.loops.hyperparameters import Settings, built_in
 
 _BETA1, _BETA2 = 0.9, 0.999
 
@@ -24,7 +24,7 @@ class Optimizer(tf.Module):
         if not self.parameters:
             raise RunError("Optimizer got no variable to train. Call or build the model first.")
         self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._settings = settings
+        self._settings = built_in(settings)
         self._moments = [
             [tf.Variable(tf.zeros_like(p), trainable=False) for p in self.parameters]
             for _ in range(2)

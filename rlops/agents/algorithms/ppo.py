@@ -14,7 +14,7 @@ from rlops.agents.errors import RunError
 from rlops.agents.loops.agent import Metrics
 from rlops.agents.loops.environments import ActionSpace, Transition
 from rlops.agents.loops.epochs import run_updates, shuffled_rows
-from rlops.agents.loops.hyperparameters import Settings, setting
+from rlops.agents.loops.hyperparameters import Settings, built_in, setting
 from rlops.agents.loops.observations import Observation, map_arrays
 from rlops.agents.loops.on_policy import Rollout, merge_time
 
@@ -70,8 +70,8 @@ class PPO(OnPolicyAgent):
     ) -> None:
         super().__init__(observation_space, action_space, settings, rng)
         clip, cost = settings.clip_epsilon, settings.entropy_cost
-        self.clip_epsilon = Schedule(clip, clip * settings.final_clip_scale)
-        self.entropy_cost = Schedule(cost, cost * settings.final_entropy_scale)
+        self._clip_schedule = Schedule(clip, clip * built_in(settings).final_clip_scale)
+        self._entropy_schedule = Schedule(cost, cost * built_in(settings).final_entropy_scale)
         # It is a small part of a round, and would take XLA longer to compile than it saves.
         self._prepare = self.compiled(self.prepare, xla=False)
         self._update_on_all = self.compiled(self._updates)
@@ -95,9 +95,9 @@ class PPO(OnPolicyAgent):
     def _updates(
         self, data: tuple[tf.Tensor, ...], rows: tf.Tensor, progress: tf.Tensor
     ) -> Metrics:
-        self.clip_epsilon.move_to(progress)
-        self.entropy_cost.move_to(progress)
-        until = self._has_moved_too_far if self.settings.target_kl else None
+        self._clip_schedule.move_to(progress)
+        self._entropy_schedule.move_to(progress)
+        until = self._has_moved_too_far if built_in(self.settings).target_kl else None
         return run_updates(lambda rows: self.update(data, rows, progress), rows, until=until)
 
     def _has_moved_too_far(self, metrics: Metrics) -> tf.Tensor:
@@ -140,12 +140,11 @@ class PPO(OnPolicyAgent):
         log_prob, entropy, value = self.assess(batch)
         advantage = rlops.normalize_advantages(batch.advantage, batch.mask, across_replicas=True)
         policy = rlops.ppo_policy_loss(
-            log_prob, batch.log_prob, advantage, self.clip_epsilon.value, mask=batch.mask
+            log_prob, batch.log_prob, advantage, self._clip_schedule.value, mask=batch.mask
         )
         value_loss = 0.5 * (value - batch.value_target) ** 2
-        loss = (
-            policy.loss + self.settings.value_cost * value_loss - self.entropy_cost.value * entropy
-        )
+        bonus = self._entropy_schedule.value * entropy
+        loss = policy.loss + self.settings.value_cost * value_loss - bonus
         diagnostics = {
             "value_loss": value_loss,
             "entropy": entropy,

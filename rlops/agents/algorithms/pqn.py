@@ -13,7 +13,7 @@ from rlops.agents.algorithms.schedule import Schedule
 from rlops.agents.loops.agent import Metrics
 from rlops.agents.loops.environments import Transition
 from rlops.agents.loops.epochs import run_updates, shuffled_rows
-from rlops.agents.loops.hyperparameters import Settings, setting
+from rlops.agents.loops.hyperparameters import Settings, new_default, setting
 from rlops.agents.loops.observations import Observation, map_arrays, split_mask
 from rlops.agents.loops.on_policy import Rollout, RolloutAgent, merge_time, split_time
 from rlops.agents.policies.discrete import QPolicy
@@ -23,7 +23,7 @@ from rlops.agents.policies.discrete import QPolicy
 class PQNSettings(Settings):
     """PQN's hyperparameters. Layer normalisation is what keeps it stable."""
 
-    layer_norm: bool = True
+    layer_norm: bool = new_default(True)
     width: int = 128
     num_envs: int = 32
     unroll: int = 32

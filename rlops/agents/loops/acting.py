@@ -23,6 +23,8 @@ class Turns:
       arguments: gives nests of NumPy arrays, of the same shapes and types each time.
       respond: gets the results as NumPy arrays.
       compiled: an agent's method of that name.
+      may_loop: is shown the graph of `body`. XLA locks its variables until the loop ends, so
+        `respond` would wait for ever to assign one, or to read one that `body` assigns.
     """
 
     def __init__(
@@ -31,9 +33,10 @@ class Turns:
         arguments: Callable[[], Sequence[object]],
         respond: Callable[..., None],
         compiled: Callable[[_Function], _Function],
+        may_loop: Callable[[tf.Graph], bool],
     ) -> None:
         self._body, self._arguments, self._respond = body, arguments, respond
-        self._run = compiled(self._loop)
+        self._run, self._may_loop = compiled(self._loop), may_loop
         self._exchange: exchange.Exchange | None = None
         self._left = 0
 
@@ -65,7 +68,7 @@ class Turns:
             return turn(*flat)
         traced = tf.function(turn, autograph=False).get_concrete_function(*flat)
         sent = [tf.TensorSpec(y.shape, y.dtype) for y in traced.structured_outputs]
-        if not all(spec.shape.is_fully_defined() for spec in sent):
+        if not (all(x.shape.is_fully_defined() for x in sent) and self._may_loop(traced.graph)):
             return traced(*flat)
         answers = [tf.TensorSpec(x.shape, x.dtype) for x in flat]
         self._exchange = link = exchange.Exchange(sent, answers, self._answer)

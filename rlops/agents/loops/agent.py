@@ -15,11 +15,11 @@ from numpy.typing import ArrayLike
 from rlops._core.checking.strictness import is_strict
 from rlops._core.interop.variables import unwrap
 from rlops.agents.errors import RunError
-from rlops.agents.graphs import draws_without_state, native_op_types
+from rlops.agents.graphs import draws_without_state, native_op_types, writes_variables
 from rlops.agents.loops.acting import Turns
 from rlops.agents.loops.compiled import compile_function
 from rlops.agents.loops.environments import ActionSpace, Environments, Transition
-from rlops.agents.loops.hyperparameters import Settings
+from rlops.agents.loops.hyperparameters import Settings, built_in
 from rlops.agents.loops.normalization import Normalization, RunningReturns
 from rlops.agents.loops.observations import Observation, map_arrays
 from rlops.agents.loops.saved_state import fingerprint, listed_variables, variables_of
@@ -134,7 +134,7 @@ class Agent(abc.ABC):
 
         def may_use_xla() -> bool:
             alone = self.strategy.num_replicas_in_sync == 1
-            return xla and self.settings.xla and alone and not is_strict()
+            return xla and built_in(self.settings).xla and alone and not is_strict()
 
         return compile_function(body, may_use_xla, self._inspect_graph)
 
@@ -230,7 +230,15 @@ class SteppingLoop(Loop):
             lambda: (self._envs.observation, *other_arguments()),
             respond,
             self._agent.compiled,
+            self._only_reads_modules,
         )
+
+    def _only_reads_modules(self, graph: tf.Graph) -> bool:
+        """A variable that is in no module or layer may be a knob that the environment turns."""
+        with tf.init_scope():
+            named = self._agent.variables
+        loose = {id(v) for name, v in named.items() if "/" not in name or "/within/" in name}
+        return not writes_variables(graph) and loose.isdisjoint(map(id, graph.variables))
 
     def _step(self, action: np.ndarray) -> Transition:
         step = self._envs.step(action)

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import inspect
 import json
+import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -23,12 +24,28 @@ NetworkFactory: TypeAlias = Callable[["gym.Space"], Callable[..., "tf.Tensor"]]
 _S = TypeVar("_S", bound="Settings")
 _Number = TypeVar("_Number", int, float)
 _Value = TypeVar("_Value", bool, int, float)
+_Default = TypeVar("_Default", bool, int, float, str)
 
 #: The most of anything that is built one by one, such as environments.
 MOST_COPIES = 1_000_000
 # Any larger size could only be a slip, and would overflow an index before it ran out of memory.
 LARGEST_SIZE = 1_000_000_000
 _WORDS = {"true": True, "false": False, "null": None}
+# Users' classes had fields of their own before rlops took these names. With each, the value with
+# which rlops does as it did then. Every new setting of a released class belongs here.
+_LATER_SETTINGS = {
+    "hidden_activation": "default",
+    "layer_norm": False,
+    "orthogonal_init": False,
+    "initial_std": 1.0,
+    "adam_epsilon": 1e-8,
+    "parallel_envs": False,
+    "xla": False,
+    "target_kl": 0.0,
+    "final_clip_scale": 1.0,
+    "final_entropy_scale": 1.0,
+}
+_log = logging.getLogger(__name__)
 
 
 def setting(default: _Value, meaning: str, low: float = 0, high: float = math.inf) -> _Value:
@@ -40,6 +57,11 @@ def choice(*words: str, meaning: str) -> str:
     """A field of `Settings` that takes one of `words`; by default the first."""
     about = dict(meaning=f"{meaning}: {', '.join(words)}", words=words)
     return dataclasses.field(default=words[0], metadata=about)
+
+
+def new_default(value: _Default) -> _Default:
+    """In a subclass of `Settings`: the inherited setting of this name, with another default."""
+    return dataclasses.field(default=value, kw_only=True, metadata=dict(inherited=True))
 
 
 def parse_value(text: str) -> object:
@@ -73,7 +95,7 @@ def require_number(
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """What every agent has. A subclass adds fields, or repeats one with a plain new default."""
+    """What every agent has. A subclass adds fields, or gives one a `new_default`."""
 
     discount: float = setting(0.99, "discount factor γ", high=1)
     learning_rate: float = setting(1e-3, "Adam's step size at the start")
@@ -109,6 +131,17 @@ class Settings:
     parallel_envs: bool = setting(False, "step each environment in a process of its own")
     xla: bool = setting(True, "compile acting and learning with XLA")
 
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        for name in _LATER_SETTINGS.keys() & cls.__dataclass_fields__ & vars(cls).keys():
+            if not isinstance(vars(cls)[name], dataclasses.Field):
+                _log.warning(
+                    "%s has a %s of its own, which rlops does not act on. For rlops's setting of "
+                    "that name, wrap the value in agents.new_default.",
+                    cls.__name__,
+                    name,
+                )
+
     def __post_init__(self) -> None:
         for name, about in self.describe().items():
             value, kind = getattr(self, name), _kind_of(type(self), name)
@@ -135,13 +168,11 @@ class Settings:
     def describe(cls) -> dict[str, Mapping[str, Any]]:
         """The meaning and range of each field, from the class that introduced it."""
         plain = dict(meaning="", low=-math.inf, high=math.inf)
-        return dict.fromkeys((field.name for field in dataclasses.fields(cls)), plain) | {
-            field.name: field.metadata
-            for parent in reversed(cls.__mro__)
-            if dataclasses.is_dataclass(parent)
-            for field in dataclasses.fields(parent)
-            if field.metadata
-        }
+        about: dict[str, Mapping[str, Any]] = {f.name: plain for f in dataclasses.fields(cls)}
+        for field in _declared_fields(cls):
+            if field.metadata or field.name in _LATER_SETTINGS:
+                about[field.name] = field.metadata or plain
+        return about
 
     @classmethod
     def from_overrides(cls: type[_S], overrides: Mapping[str, Any]) -> _S:
@@ -159,6 +190,25 @@ class Settings:
             if name not in known:
                 raise RunError(f"Unknown setting {name!r}. This agent has: {', '.join(known)}.")
         return cls(**overrides)
+
+
+def built_in(settings: _S) -> _S:
+    """`settings` as rlops's own code reads them: a user's field of the same name has no say."""
+    names = [field.name for field in _declared_fields(type(settings))]
+    found = copy.copy(settings)
+    vars(found).update({name: x for name, x in _LATER_SETTINGS.items() if names.count(name) > 1})
+    return found
+
+
+def _declared_fields(settings_class: type[Settings]) -> list[dataclasses.Field[object]]:
+    """Each declaration but those of a `new_default`, from the base class down."""
+    fields = dict.fromkeys(
+        field
+        for parent in reversed(settings_class.__mro__)
+        if dataclasses.is_dataclass(parent)
+        for field in dataclasses.fields(parent)
+    )
+    return [field for field in fields if "inherited" not in field.metadata]
 
 
 def _kind_of(settings_class: type[Settings], name: str) -> type:

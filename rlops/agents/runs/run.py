@@ -17,7 +17,7 @@ from rlops._core.storage import PathLike
 from rlops.agents.errors import RunError
 from rlops.agents.loops import boundary, environments
 from rlops.agents.loops.agent import Agent, AgentPolicy
-from rlops.agents.loops.hyperparameters import NetworkFactory, Settings
+from rlops.agents.loops.hyperparameters import NetworkFactory, Settings, built_in
 from rlops.agents.loops.observations import (
     Observation,
     observation_spec,
@@ -167,7 +167,7 @@ class Run:
             seed=seed,
             max_steps=limit,
             action_masks=settings.action_masks,
-            processes=settings.num_envs if settings.parallel_envs else 0,
+            processes=settings.num_envs if built_in(settings).parallel_envs else 0,
             forget=state.clear,
         )
 

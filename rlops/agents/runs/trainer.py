@@ -15,6 +15,7 @@ import tqdm
 
 from rlops.agents.loops.agent import require_finite, unsaved_state
 from rlops.agents.loops.environments import Environments
+from rlops.agents.loops.hyperparameters import built_in
 from rlops.agents.loops.workers import Workers
 from rlops.agents.runs.checkpoints import Checkpoint, Row, RunDirectory, TrainerState, are_same
 from rlops.agents.runs.logs import Logs
@@ -43,7 +44,7 @@ class Trainer:
             settings.num_envs,
             self._rng,
             action_masks=settings.action_masks,
-            parallel=settings.parallel_envs,
+            parallel=built_in(settings).parallel_envs,
         )
         self._loop = run.agent.make_loop(self._envs, self._rng)
         self._unsaved = unsaved_state(run.agent)
