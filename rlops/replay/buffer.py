@@ -256,6 +256,8 @@ class ReplayBuffer:
                 self._priorities.admit(stored)
             self._writers.note_many(stored)
             self._gate.added(len(stored), self._ring)
+        if mask is None:
+            return stored
         keys = np.full(self.num_envs, -1, np.int64)
         keys[envs] = stored
         return keys

@@ -60,7 +60,7 @@ class Table:
         self._check(structures, leaves, batch_axes=1)
         if len(envs) == 1:  # One row is cheaper to index by a number than by an array.
             row = {path: value[0] for path, value in leaves.items()}
-            return np.array([self._write(envs.item(), row)])
+            return np.array([self._write(envs.item(), row)], np.int64)
 
         keys = ring.written[envs] * ring.num_envs + envs
         for path, frames in self._frames.items():

@@ -11,6 +11,7 @@ from rlops._core.interop import private
 from rlops._core.native import xla as custom_calls
 from rlops.agents.loops import compiled as compiling
 from rlops.agents.loops.acting import Turns
+from rlops.agents.loops.agent import draw_seed
 from rlops.agents.loops.environments import Environments
 from rlops.agents.loops.epochs import run_updates, shuffled_rows
 from tests.agents.fakes import SMALL, SMALL_REPLAY, Scripted, short_run
@@ -214,6 +215,14 @@ def test_xla_does_not_lock_a_variable_that_the_environment_may_want(use, turns, 
     with rlops.backend("auto"):
         loop._acting.play(4)
     assert len(calls) == 1 + 3 // turns or not CALLS_BACK
+
+
+def test_seeds_are_those_of_a_released_run():
+    ours, theirs = np.random.default_rng(5), np.random.default_rng(5)
+    for shape in (), (1,), (3,), ():
+        assert ours.integers(2**31) == theirs.integers(2**31)  # As at the end of an episode.
+        expected = theirs.integers(2**31, size=(*shape, 2), dtype=np.int32)
+        np.testing.assert_array_equal(draw_seed(ours, *shape), expected, strict=True)
 
 
 def test_every_row_comes_once_in_each_epoch():

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple, ParamSpec, TypeAlias, TypeVar
@@ -257,6 +258,8 @@ class SteppingLoop(Loop):
 
 def draw_seed(rng: np.random.Generator, *shape: int) -> np.ndarray:
     """Seeds for TensorFlow's stateless random ops, so that `rng` is a run's only randomness."""
+    if math.prod(shape) == 1:  # The same numbers; `size` alone takes as long as an easy step.
+        return np.array([rng.integers(2**31), rng.integers(2**31)], np.int32, ndmin=len(shape) + 1)
     return rng.integers(2**31, size=(*shape, 2), dtype=np.int32)
 
 

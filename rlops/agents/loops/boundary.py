@@ -184,15 +184,16 @@ class _Checked(gym.Wrapper):
 
     def step(self, action: object) -> tuple[object, float, bool, bool, dict[str, object]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        is_as_declared = (  # The usual case, which is worth a short cut.
+        if not (  # The usual types are worth a short cut.
             type(observation) is np.ndarray
             and observation.shape == self._box_shape
             and observation.dtype == self._declared_type
-        )
+        ):
+            observation = self._conform(observation, self._space, "an observation")
+        if type(reward) is float and type(terminated) is type(truncated) is bool:
+            return observation, reward, terminated, truncated, info
         return (
-            observation
-            if is_as_declared
-            else self._conform(observation, self._space, "an observation"),
+            observation,
             float(self._one_number(reward, "a reward")),
             bool(self._one_number(terminated, "a terminated flag")),
             bool(self._one_number(truncated, "a truncated flag")),

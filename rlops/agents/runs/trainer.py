@@ -117,10 +117,11 @@ class Trainer:
             started, stopped = time.monotonic() - self.seconds, False
             while True:
                 votes = self._workers.gather(self._solved(), interrupted.is_set(), stopped)
-                if run.step >= config.steps or votes[0, 0] or votes[:, 2].any():
+                solved, interruptions, stops = votes.T.tolist()
+                if run.step >= config.steps or solved[0] or any(stops):
                     return
                 self.seconds = time.monotonic() - started
-                if votes[:, 1].any():
+                if any(interruptions):
                     self.save()
                     raise KeyboardInterrupt(f"Saved at step {run.step}. Go on with --resume.")
                 metrics = self._loop.advance(run.step, run.step / config.steps)
