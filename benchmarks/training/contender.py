@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 import time
+import warnings
 
 from benchmarks.training.workloads import WORKLOADS, Workload
 
@@ -31,10 +32,11 @@ class Clock:
 
 
 def train_rlops(workload: Workload, steps: int, threads: int) -> None:
-    """As a user trains, so each round also pays for a checkpoint and an episode of evaluation."""
+    """Each round also pays for a checkpoint. The peers do not evaluate, so that takes one step."""
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
     from rlops import agents
 
+    warnings.filterwarnings("ignore", "Evaluation cut episodes off")
     clock = Clock()
     with tempfile.TemporaryDirectory() as directory:
         agents.train(
@@ -46,6 +48,7 @@ def train_rlops(workload: Workload, steps: int, threads: int) -> None:
             stop_at=math.inf,
             eval_every=workload.steps,
             eval_episodes=1,
+            eval_step_limit=1,
             callbacks=[lambda run, row: clock.pause(run.step)],
         )
 

@@ -1,6 +1,6 @@
 """Times whole training runs beside Stable-Baselines3 and SBX, and fails if a target is missed.
 
-python -m benchmarks.training.speed PEERS_PYTHON [--only SAC] [--rounds 5] [--threads 2]
+python -m benchmarks.training.speed PEERS_PYTHON [--only SAC] [--rounds 9] [--threads 2]
 """
 
 import argparse
@@ -50,7 +50,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("peers_python", help="a Python that has stable-baselines3 and sbx-rl")
     parser.add_argument("--only", default="", help="the workloads whose names hold this text")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, help="of TensorFlow and PyTorch, in every workload")
     args = parser.parse_args()
     names = [name for name in WORKLOADS if args.only.lower() in name.lower()]
