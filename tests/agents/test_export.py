@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 import sonnet as snt
 import tensorflow as tf
+from gymnasium.spaces import Discrete
 
 import rlops
 from rlops import agents
 from rlops._core import storage
+from rlops.agents.policies.base import for_environment
 from tests.backends import needs_native
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "policy_v1"
@@ -267,3 +269,15 @@ def test_signatures_with_and_without_a_mask_also_in_tflite(tmp_path, recurrent):
             np.testing.assert_array_equal(outputs["q_values"], [[4, 2, -3]] * 2)
             if recurrent:
                 np.testing.assert_array_equal(outputs["state_0"], [[1, 1, 1]] * 2)
+
+
+@pytest.mark.parametrize("values", [[-5, 2**40, 7], ["off", "fan", "kühl"]])
+def test_env_action_gives_the_logged_value_of_an_action(tmp_path, values):
+    options = dict(normalizer=None, reward_scale=None, needs_mask=False, samples=False)
+    own, spec = agents.QPolicy(lambda x: x), tf.TensorSpec([3])
+    policy = for_environment(own, spec, Discrete(3), action_values=values, **options)
+    policy.export(tmp_path)
+    expected = [x.encode() if isinstance(x, str) else x for x in values]
+    for actor in policy, agents.load_policy(tmp_path):
+        assert actor.env_action(np.eye(3, dtype=np.float32)).numpy().tolist() == expected
+        assert actor.env_action([0.0, 1.0, 0.0]).numpy() == expected[1]

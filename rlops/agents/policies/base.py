@@ -1,7 +1,7 @@
 """What every policy shares: its observations, its units and its export."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
@@ -34,6 +34,8 @@ class Policy:
 
     #: The Gymnasium space that `env_action` answers in. A run sets it on its policy.
     action_space: "RawSpace | None" = None
+    #: After training from a table: the logged whole number or label that each action stands for.
+    action_values: tuple[int | str, ...] | None = None
     #: For a stochastic policy: how it draws actions. It does so in `act` if it `samples`.
     sampler: NetworkFunction | None = None
     samples = False
@@ -121,6 +123,9 @@ class Policy:
 
     def _raw_action(self, action: tf.Tensor) -> tf.Tensor:
         space = self.action_space
+        if self.action_values is not None:
+            dtype = tf.string if isinstance(self.action_values[0], str) else tf.int64
+            return tf.gather(tf.constant(self.action_values, dtype), action)
         if space is None:
             return action
         action = tf.cast(action, space.dtype)
@@ -158,12 +163,18 @@ def for_environment(
     reward_scale: Callable[[], tf.Tensor] | None,
     needs_mask: bool,
     samples: bool,
+    action_values: Sequence[int | str] | None = None,
 ) -> _Policy:
-    """A copy of an agent's `policy` that takes and gives the environment's own units."""
+    """A copy of an agent's `policy` that takes and gives the environment's own units.
+
+    With `action_values`, all whole numbers or all labels, `env_action` gives `action_values[i]`
+    for the discrete action `i`.
+    """
     policy._spec = policy._spec or batching.item_spec(spec)
     policy, own = copy.copy(policy), policy.normalizer
     if normalizer is not None:
         policy.normalizer = normalizer if own is None else lambda batch: own(normalizer(batch))
     policy.action_space, policy.samples = action_space, samples
+    policy.action_values = None if action_values is None else tuple(action_values)
     policy._reward_scale, policy._needs_mask = reward_scale, needs_mask
     return policy
