@@ -107,6 +107,7 @@ from rlops.language.preferences import (
     orpo_loss,
     simpo_loss,
 )
+from rlops.offline.evaluation import ValueEstimate, doubly_robust_value, importance_sampling_value
 from rlops.offline.imitation import (
     DiscriminatorExtra,
     TD3BCExtra,
@@ -370,6 +371,7 @@ __all__ = [
     "TxPair",
     "VTraceFromLogitsReturns",
     "VTraceReturns",
+    "ValueEstimate",
     "adapt_kl_cost",
     "add_dirichlet_noise",
     "add_gaussian_noise",
@@ -411,6 +413,7 @@ __all__ = [
     "discrete_sac_critic_loss",
     "discrete_sac_temperature_loss",
     "double_qlearning",
+    "doubly_robust_value",
     "dpg",
     "dpg_loss",
     "dpg_qlearning",
@@ -442,6 +445,7 @@ __all__ = [
     "hl_gauss",
     "hl_gauss_loss",
     "huber_loss",
+    "importance_sampling_value",
     "ipo_loss",
     "iql_actor_loss",
     "iql_critic_loss",
