@@ -1,0 +1,211 @@
+"""Cells as numbers, flags and labels. A cell that is none of these is an error that names it."""
+
+import contextlib
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlops.agents.data.table import Column, Rows, Table, import_pandas
+from rlops.agents.errors import RunError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+#: A number whose one mark may be a decimal mark or may group thousands.
+_EITHER = r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_SPACES = "[ '’\u00a0\u202f]"
+_TRUE = ("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+_FALSE = ("false", "f", "no", "n", "falsch", "faux", "falso", "onwaar")
+#: What programs and people write for "no value".
+_MISSING = r"|nan|na|n/a|<na>|null|\\n|\?|-|–|—|#n/a|#[a-z/0]+[!?]"
+
+
+class Labels(NamedTuple):
+    """The distinct values of some cells, and the index among them of each cell's."""
+
+    values: list
+    codes: NDArray[np.intp]
+
+
+class CellReader:
+    """Reads the given rows of a table's columns.
+
+    Args:
+        table: The table.
+        numeric: The columns that may hold numbers. Together they show the decimal mark.
+    """
+
+    def __init__(self, table: Table, numeric: list[Column]) -> None:
+        self.table = table
+        self._decimal_mark = _decimal_mark(table, [x for x in numeric if _is_text(x)])
+
+    def empty(self, column: Column, rows: Rows) -> NDArray[np.bool_]:
+        """Whether each cell has no value."""
+        if isinstance(column.cells, np.ndarray):
+            return np.isnan(column.cells[rows]).all(axis=tuple(range(1, column.cells.ndim)))
+        return _matches(column.cells.iloc[rows], f"(?i:{_MISSING})")
+
+    def numbers(self, column: Column, rows: Rows) -> NDArray:
+        """`[rows, ...]` finite numbers."""
+        values = self._parsed(column, rows)
+        self.require(np.isfinite(values), column, rows, "is not a finite number")
+        return values
+
+    def scalars(self, column: Column, rows: Rows) -> NDArray:
+        """`[rows]` finite numbers."""
+        return self._one_each(self.numbers(column, rows), column)
+
+    def flags(self, column: Column, rows: Rows) -> NDArray[np.bool_]:
+        """`[rows]` flags, from 0 and 1 or from words such as TRUE and FALSE."""
+        values = self._one_each(self._parsed(column, rows), column)
+        self.require((values == 0) | (values == 1), column, rows, "is not 0, 1, true or false")
+        return values == 1
+
+    def times(self, column: Column, rows: Rows) -> NDArray[np.float64]:
+        """`[rows]` numbers, or ISO dates and times as seconds."""
+        if not (_is_text(column) and re.match(r"\d{4}-\d\d-\d\d", column.cells.iloc[rows[0]])):
+            return self.scalars(column, rows).astype(np.float64)
+        text = column.cells.iloc[rows]
+        times = import_pandas().to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        self.require(times.notna().to_numpy(), column, rows, "is not a date and time in ISO form")
+        return (times - times.iloc[0]).dt.total_seconds().to_numpy(np.float64)
+
+    def holds_labels(self, column: Column, rows: Rows) -> bool:
+        """Whether the column is text in which no cell is a number."""
+        if not _is_text(column):
+            return False
+        distinct = column.cells.iloc[rows].drop_duplicates()
+        # Digits with a unit, a currency or brackets are numbers that cannot be read, not labels.
+        if _matches(distinct, r"[^a-zA-Z]*[0-9][^a-zA-Z]*|[^a-zA-Z]*[0-9][.,][0-9].*").any():
+            return False
+        words = distinct.str.lower().isin(["true", "false"]).to_numpy(bool)
+        return not (words.any() or _matches(distinct, _NUMBER).any())
+
+    def labels(self, column: Column, rows: Rows) -> Labels:
+        """The cells as they are written. Two spellings of what may be one label are an error."""
+        if not _is_text(column):
+            values, codes = np.unique(self.scalars(column, rows), return_inverse=True)
+            return Labels(values.tolist(), codes)
+        codes, distinct = column.cells.iloc[rows].factorize(sort=True)
+        missing = _matches(distinct.to_series(), f"(?i:{_MISSING})")
+        self.require(~missing[codes], column, rows, "stands for a missing value")
+        spellings: dict[str, int] = {}
+        values = distinct.tolist()
+        for code, label in enumerate(values):
+            plain = re.sub(r"^0*(\d+?)([.,]0+)?$", r"\1", label.casefold())
+            if (first := spellings.setdefault(plain, code)) != code:
+                other = self.table.row_numbers[rows[np.argmax(codes == first)]]
+                problem = (
+                    f"may or may not be the {values[first]!r} of row {other}; spell it one way"
+                )
+                self.require(codes != code, column, rows, problem)
+        return Labels(values, codes)
+
+    def require(self, good: NDArray[np.bool_], column: Column, rows: Rows, problem: str) -> None:
+        """Raises for the first cell in the table of those that are not `good`."""
+        if good.all():
+            return
+        bad = np.flatnonzero(~good.reshape(len(rows), -1).all(axis=1))
+        first = bad[rows[bad].argmin()]
+        if _is_text(column):
+            value = column.cells.iloc[rows[first]]
+            shown = repr(value if len(value) <= 40 else value[:40] + "…")
+        else:
+            value = shown = np.ravel(column.cells[rows[first]])[np.argmin(good[first])].item()
+        problem = "the cell is empty" if value == "" else f"{shown} {problem}"
+        if value == column.name:
+            problem = "the header is repeated; delete it, and give each episode a label of its own"
+        others = f" ({len(bad):,} rows are at fault)" if len(bad) > 1 else ""
+        raise self.table.error(rows[first], column, problem + others)
+
+    def _one_each(self, values: NDArray, column: Column) -> NDArray:
+        if np.prod(values.shape[1:]) != 1:
+            raise RunError(
+                f"{self.table.source}: {column.name!r} must have one value in each row; "
+                f"it has shape {list(column.cells.shape)}"
+            )
+        return values.reshape(-1)
+
+    def _parsed(self, column: Column, rows: Rows) -> NDArray:
+        """The cells as numbers, with NaN for those that are none."""
+        if isinstance(column.cells, np.ndarray):
+            return column.cells[rows]
+        text = column.cells.iloc[rows]
+        if self._decimal_mark == ".":
+            with contextlib.suppress(ValueError):  # Plain numbers need none of the work below.
+                return _floats(text)
+        text = self._ungrouped(text.str.replace("−", "-", regex=False), column, rows)
+        percent = text.str.endswith("%").to_numpy(bool)
+        text = (
+            text.str.removesuffix("%").str.strip().str.replace(self._decimal_mark, ".", regex=False)
+        )
+        values = _floats(text.where(_matches(text, _NUMBER), "nan")) / np.where(percent, 100, 1)
+        if np.isnan(values).any():
+            words = text.str.lower()
+            values[words.isin(_TRUE).to_numpy(bool)] = 1
+            values[words.isin(_FALSE).to_numpy(bool)] = 0
+        return values
+
+    def _ungrouped(self, text: "pd.Series", column: Column, rows: Rows) -> "pd.Series":
+        """The text without the marks that group thousands."""
+        decimal, group = ("[.]", ",") if self._decimal_mark == "." else (",", "[.]")
+        mark = f"(?:{group}|{_SPACES})"
+        grouped = _matches(text, f"[-+]?[1-9][0-9]{{0,2}}({mark}[0-9]{{3}})+({decimal}[0-9]*)?")
+        stray = text.str.contains(group).to_numpy(bool) & ~grouped
+        unsure = grouped & _matches(text, _EITHER)
+        if (grouped == unsure).all() and text.str.contains(decimal).any():
+            stray |= unsure  # The column's other fractions show no sign of grouping.
+        problem = f"is not a number with this table's decimal mark, {self._decimal_mark!r}"
+        self.require(~stray, column, rows, problem)
+        return text.mask(grouped, text.str.replace(mark, "", regex=True)) if grouped.any() else text
+
+
+def _is_text(column: Column) -> bool:
+    return not isinstance(column.cells, np.ndarray)
+
+
+def _matches(text: "pd.Series", pattern: str) -> NDArray[np.bool_]:
+    return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
+
+
+def _floats(text: "pd.Series") -> NDArray[np.float64]:
+    return text.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+
+
+def _decimal_mark(table: Table, columns: list[Column]) -> str:
+    """The mark that some number shows to be the decimal one; 1,234 alone shows nothing."""
+    has_commas = any(column.cells.str.contains(",", regex=False).any() for column in columns)
+    if not has_commas and table.separator != ";":
+        return "."
+    shown: dict[str, tuple[Column, int]] = {}
+    unsure = None
+    for column in columns:
+        either = _matches(column.cells, _EITHER)
+        if either.any() and unsure is None:
+            unsure = column, int(either.argmax())
+        for mark, other in (".,", ",."):
+            if mark not in shown:
+                pattern = f"[-+−]?(?:[0-9{other}]|{_SPACES})*[{mark}][0-9]+([eE][-+]?[0-9]+)? ?%?"
+                if (sure := _matches(column.cells, pattern) & ~either).any():
+                    shown[mark] = column, int(sure.argmax())
+    if len(shown) == 2:
+        (first, first_row), (column, row) = sorted(shown.values(), key=lambda cell: cell[1])
+        raise table.error(
+            row,
+            column,
+            f"{column.cells.iloc[row]!r} has another decimal mark than the "
+            f"{first.cells.iloc[first_row]!r} in row {table.row_numbers[first_row]} of "
+            f"{first.name!r}; use one mark throughout",
+        )
+    if unsure and not shown:
+        column, row = unsure
+        raise table.error(
+            row,
+            column,
+            f"the mark in {column.cells.iloc[row]!r} may be decimal or may group thousands; save "
+            "the numbers without grouping, or with other than three decimals",
+        )
+    return next(iter(shown), ".")
