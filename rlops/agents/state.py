@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from rlops._core.interop.keras_module import KerasModule
 from rlops._core.interop.variables import unwrap
-from rlops.agents._xla.graphs import draws_without_state
+from rlops._core.interop.graphs import draws_without_state
 from rlops.agents.errors import RunError
 from rlops.agents.networks.optimizer import Optimizer
 from rlops.agents.networks.variables import KERAS_OWNERS, LIBRARIES, listed_variables, walk

@@ -7,6 +7,7 @@ from rlops.replay.experience import ExperienceReplay
 from rlops.replay.hindsight import HindsightReplayBuffer
 from rlops.replay.q_value_buffer import QValueBuffer
 from rlops.replay.rate_limit import BufferClosedError, RateLimit
+from rlops.replay.tensor_buffer import TensorReplayBuffer
 
 __all__ = [
     "BufferClosedError",
@@ -19,5 +20,6 @@ __all__ = [
     "ReplayBuffer",
     "Sequences",
     "StorageError",
+    "TensorReplayBuffer",
     "Transitions",
 ]

@@ -10,6 +10,7 @@ from typing import Any
 
 PATHS = (
     "tensorflow.compiler.tf2xla.python.xla:call_module",
+    "tensorflow.compiler.tf2xla.python.xla:dynamic_update_slice",
     "tensorflow.compiler.tf2xla.python.xla:remove_dynamic_dimension_size",
     "tensorflow.python.eager.context:context",
     "tensorflow.python.eager.context:eager_mode",

@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from rlops.agents._xla.acting import ActingLoop
-from rlops.agents._xla.graphs import writes_variables
+from rlops._core.interop.graphs import writes_variables
 from rlops.agents.environments.spaces import Observation, map_arrays
 from rlops.agents.environments.vector import Environments, Transition
 from rlops.agents.errors import RunError
