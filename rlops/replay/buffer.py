@@ -5,7 +5,7 @@ from __future__ import annotations  # Or help() spells out every ArrayLike.
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -17,7 +17,14 @@ from rlops._core.checking.scalars import check_count, check_fraction, check_numb
 from rlops._core.interop.private import hide_from_autograph
 from rlops.replay import datasets, files, graphs
 from rlops.replay.batches import Sequences, Source, Transitions, read_sequences, read_transitions
-from rlops.replay.fields import as_flags, as_keys, as_priorities, check_finite, named_fields
+from rlops.replay.fields import (
+    as_flags,
+    as_keys,
+    as_priorities,
+    check_finite,
+    count_steps,
+    named_fields,
+)
 from rlops.replay.frames import FrameStack
 from rlops.replay.interrupts import finish
 from rlops.replay.nests import NestLike
@@ -190,13 +197,7 @@ class ReplayBuffer:
           priority: as in `update_priorities`. None takes the buffer's `initial_priority`.
         """
         graphs.refuse_if_traced("add", graphs.WRITE_CURE)
-        if env is None and self.num_envs == 1:
-            env = 0
-        if env is None or env not in range(self.num_envs):
-            raise ValueError(
-                f"add: env must be from 0 to {self.num_envs - 1}; got {env}. add_batch stores a "
-                "step of every environment at once."
-            )
+        env = self._env_index("add", env)
         fields = named_fields(
             extras, observation, action, reward, next_observation, terminated, truncated
         )
@@ -206,7 +207,7 @@ class ReplayBuffer:
         with self._gate.lock:
             self._gate.wait_to_add()
             row = self._table.as_row(fields)
-            key = self._ring.next_key(int(env))
+            key = self._ring.next_key(env)
             finish(self._store, key, row, priority)
         return key
 
@@ -272,6 +273,52 @@ class ReplayBuffer:
             return stored
         keys = np.full(self.num_envs, -1, np.int64)
         keys[envs] = stored
+        return keys
+
+    @hide_from_autograph
+    def extend(
+        self,
+        observation: NestLike,
+        action: NestLike,
+        reward: ArrayLike,
+        next_observation: NestLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike | None = None,
+        *,
+        extras: Mapping[str, NestLike] | None = None,
+        env: int | None = None,
+        priorities: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Stores consecutive steps of one environment: as `add`, with a leading `[T]` axis.
+
+        The buffer then holds and draws what it would after `T` calls of `add`. The steps may span
+        many episodes, and may be more than the capacity. If any is refused, none is stored. A
+        `rate_limit` makes the call wait once, before its first step.
+
+        Returns:
+          The `[T]` keys.
+
+        >>> buffer = ReplayBuffer(100)
+        >>> buffer.extend([[0.0], [1.0]], [1, 0], [1.0, 4.0], [[1.0], [2.0]], [0, 1]).tolist()
+        [0, 1]
+        """
+        graphs.refuse_if_traced("extend", graphs.WRITE_CURE)
+        env, count = self._env_index("extend", env), count_steps(reward)
+        if truncated is None:
+            truncated = np.zeros(count, bool)
+        fields = named_fields(
+            extras, observation, action, reward, next_observation, terminated, truncated
+        )
+        if priorities is not None:
+            priorities = as_priorities("extend: priorities", priorities, (count,), "[T]")
+            check_finite("extend: priorities", priorities)
+        with self._gate.lock:
+            self._gate.wait_to_add()
+            rows = self._table.as_run(count, fields)
+            keys = self._ring.next_key(env) + self.num_envs * np.arange(count, dtype=np.int64)
+            if count:
+                write = self._table.plan_run(keys, rows, self.check_continuity)
+                finish(self._store_run, write, keys, priorities)
         return keys
 
     @hide_from_autograph
@@ -612,6 +659,16 @@ class ReplayBuffer:
                 self._priorities = Priorities(self._ring, self._exponent, self._epsilon, held)
             self._gate.reset(self._ring, samples=0)
 
+    def _env_index(self, caller: str, env: int | None) -> int:
+        if env is None and self.num_envs == 1:
+            return 0
+        if env is None or env not in range(self.num_envs):
+            raise ValueError(
+                f"{caller}: env must be from 0 to {self.num_envs - 1}; got {env}. add_batch stores "
+                "a step of every environment at once."
+            )
+        return int(env)
+
     def _store(self, key: int, row: Mapping[str, np.ndarray], priority: np.ndarray | None) -> None:
         self._table.write(key, row, self.check_continuity)
         if self._priorities and priority is None:
@@ -628,6 +685,14 @@ class ReplayBuffer:
             self._priorities.update(keys, priorities)
         elif self._priorities and len(keys):
             self._priorities.admit(keys)
+        self._gate.added(self._ring)
+
+    def _store_run(
+        self, write: Callable[[], None], keys: np.ndarray, priorities: np.ndarray | None
+    ) -> None:
+        write()
+        if self._priorities:
+            self._priorities.admit_run(keys, priorities)
         self._gate.added(self._ring)
 
     def _ended_episodes(self, keys: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A table that knows where each row's episode begins and ends."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -33,13 +33,25 @@ class EpisodeTable(Table):
         super().write_many(keys, rows, may_cut)
         self._close_ended(keys)
 
+    def plan_run(
+        self, keys: np.ndarray, rows: Mapping[str, np.ndarray], may_cut: bool
+    ) -> Callable[[], None]:
+        write_rows = super().plan_run(keys, rows, may_cut)
+
+        def write() -> None:
+            write_rows()
+            self._close_all(keys.item(0) % self.ring.num_envs)
+
+        return write
+
     def end_episodes(self) -> None:
         super().end_episodes()
         self._close_ended(self.ring.newest_keys(1))
 
     def restore(self, arrays: Mapping[str, SavedArray], metadata: Metadata) -> None:
         super().restore(arrays, metadata)
-        self._close_ended(self.ring.keys())
+        for env in range(self.ring.num_envs if self.structures else 0):
+            self._close_all(env)
 
     def episode_bounds(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The oldest and the newest stored key of each row's episode."""
@@ -59,13 +71,28 @@ class EpisodeTable(Table):
             for key in keys[self.stops_after(keys)].tolist():
                 self._close(key)
 
+    def _close_all(self, env: int) -> None:
+        """As `_close`, for every episode of `env` that has ended."""
+        ring = self.ring
+        keys = self._open_keys(env, ring.next_key(env) - ring.num_envs)
+        ends = np.flatnonzero(self.stops_after(keys))
+        if len(ends):
+            steps, lengths = np.arange(ends[-1] + 1), np.diff(ends, prepend=-1)
+            until = np.repeat(ends, lengths) - steps
+            since = np.repeat(lengths, lengths) - 1 - until
+            self._distances[keys[steps] % ring.capacity] = np.stack([since, until], axis=1)
+            self._open_since[env] = keys[ends[-1]] + ring.num_envs
+
+    def _open_keys(self, env: int, last: int) -> np.ndarray:
+        """The stored keys of `env`, up to `last`, whose episodes have not been closed."""
+        oldest = self.ring.next_key(env) - self.ring.capacity
+        return np.arange(max(self._open_since[env], oldest), last + 1, self.ring.num_envs)
+
     def _close(self, last: int) -> None:
         ring, env = self.ring, last % self.ring.num_envs
         if last < self._open_since[env]:
             return
-        oldest = (ring.written.item(env) - ring.rows_per_env) * ring.num_envs + env
-        slots = np.arange(max(self._open_since[env], oldest), last + 1, ring.num_envs)
-        slots %= ring.capacity
+        slots = self._open_keys(env, last) % ring.capacity
         steps = np.arange(len(slots))
         self._distances[slots, 0], self._distances[slots, 1] = steps, steps[::-1]
         self._open_since[env] = last + ring.num_envs

@@ -30,6 +30,13 @@ def named_fields(extras: Mapping[str, NestLike] | None, *fields: NestLike) -> di
     return named
 
 
+def count_steps(reward: ArrayLike) -> int:
+    """How many steps a call of `extend` stores."""
+    if len(shape := np.shape(reward)) != 1:
+        raise ValueError(f"extend: reward must have shape [T]; got {list(shape)}.")
+    return shape[0]
+
+
 def conform(path: str, value: np.ndarray, spec: Spec, batch_axes: int) -> np.ndarray:
     """`value` in the type of `spec`, if it has its shape and no integer is lost on the way."""
     shape, numeric = value.shape[batch_axes:], value.dtype.kind in "biuf"

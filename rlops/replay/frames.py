@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from rlops.replay.ring import Ring
 TOO_SMALL_TO_SHARE = 16
 # From this many environments on, comparing all at once beats a loop.
 _VECTOR_ROWS = 8
+# Long runs are compared this many bytes at a time, so that no temporary is as large as they are.
+_BLOCK_BYTES = 1 << 22
 
 
 class FrameStack(NamedTuple):
@@ -144,6 +146,45 @@ class SharedFrames:
             if not self.write(keys.item(row), observations[row], next_observations[row])
         ]
 
+    def plan_run(
+        self, keys: np.ndarray, observations: np.ndarray, next_observations: np.ndarray
+    ) -> tuple[np.ndarray, Callable[[], None]]:
+        """For one environment's next rows: whether each follows on, and the call that stores them.
+
+        Nothing changes until that call, and it may be repeated.
+        """
+        first = keys.item(0)
+        sides = [
+            x.reshape(len(keys), *self._stack_shape) for x in (observations, next_observations)
+        ]
+        follows = np.append(
+            first >= self._step and self._next_bytes(first - self._step) == sides[0][0].tobytes(),
+            same_bytes(sides[1][:-1], sides[0][1:]),
+        )
+        links, fresh = self._links_of_run(keys, *sides, follows)
+        kept = slice(-(self._positions // self._step), None)
+        positions, links = keys[kept] % self._positions, links[kept]
+
+        # Only the fresh frames that the kept rows show need places, the lowest free ones first.
+        is_fresh = links < 0
+        needed, ranks = np.unique(~links[is_fresh], return_inverse=True)
+        free = np.union1d(np.array(self._free, np.int64), self._freed_by_run(positions, links))
+        used = self._overflow_used + max(len(needed) - len(free), 0)
+        places = np.append(free, np.arange(self._overflow_used, used))[: len(needed)]
+        links[is_fresh] = self._positions + places[ranks]
+        overflow, still_free = self._overflow_for(used), free[len(needed) :].tolist()
+        row, side, frame = fresh[needed].T
+
+        def write() -> None:
+            for index, stacks in enumerate(sides):
+                chosen = side == index
+                overflow[places[chosen]] = stacks[row[chosen], :, frame[chosen]]
+            self._overflow, self._overflow_used, self._free = overflow, used, still_free
+            self._ring[positions] = sides[1][kept, :, -1]
+            self._links[positions] = links
+
+        return follows, write
+
     def read(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """`[2, ...]`: the observations of the keys `first`, and the next ones of `last`."""
         sides = (
@@ -212,6 +253,42 @@ class SharedFrames:
         differs = old[self._run_bytes :] != new[: -self._run_bytes]
         return not (differs & self._older_bytes).any()
 
+    def _links_of_run(
+        self, keys: np.ndarray, stacks: np.ndarray, next_stacks: np.ndarray, follows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The links that `write` would give consecutive rows, and their frames for the overflow.
+
+        Those frames are `[frames, 3]`: a row, a side and a place in the stack. A link `~i` stands
+        for the i-th of them.
+        """
+        depth = self._depth
+        moves_on = same_bytes(stacks[:, :, 1:], next_stacks[:, :, :-1])
+        is_fresh = np.zeros((len(keys), 2, depth), bool)
+        is_fresh[~follows, 0], is_fresh[~moves_on, 1, :-1] = True, True
+        for side, frames in enumerate((stacks, next_stacks)):
+            for index in range(1, depth):  # A frame repeated as padding is kept once.
+                rows = np.flatnonzero(is_fresh[:, side, index])
+                repeats = same_bytes(frames[rows, :, index], frames[rows, :, index - 1])
+                is_fresh[rows, side, index] = ~repeats
+        links = -is_fresh.cumsum().reshape(is_fresh.shape)
+
+        # Frames move towards the front of a stack, so each place follows from the one behind it.
+        earlier = self._links[(keys.item(0) - self._step) % self._positions, 1]
+        links[:, 1, -1] = keys % self._positions
+        for index in reversed(range(depth)):
+            led_to = np.append(earlier[index], links[:-1, 1, index])
+            np.copyto(links[:, 0, index], led_to, where=follows)
+            if index:
+                np.copyto(links[:, 1, index - 1], links[:, 0, index], where=moves_on)
+        return links, np.argwhere(is_fresh)
+
+    def _freed_by_run(self, positions: np.ndarray, links: np.ndarray) -> np.ndarray:
+        """The places in the overflow that no row uses once `positions` have these links."""
+        dropped, shown = self._links[positions], links[links >= self._positions]
+        if len(positions) < self._positions // self._step:
+            shown = np.append(shown, self._links[(positions[-1] + self._step) % self._positions])
+        return np.setdiff1d(dropped[dropped >= self._positions], shown) - self._positions
+
     def _keep_in_overflow(self, stack: np.ndarray) -> list[int]:
         """Links to the frames of `stack`. A frame repeated as padding is kept once."""
         links: list[int] = []
@@ -229,12 +306,17 @@ class SharedFrames:
         # The lowest free place, so that a loaded buffer makes the choices that the saved one would.
         if self._free:
             return heapq.heappop(self._free)
-        if self._overflow_used == len(self._overflow):
-            larger = self._new_overflow(self._overflow_used + 1)
-            larger[: self._overflow_used] = self._overflow
-            self._overflow = larger
+        self._overflow = self._overflow_for(self._overflow_used + 1)
         self._overflow_used += 1
         return self._overflow_used - 1
+
+    def _overflow_for(self, frames: int) -> np.ndarray:
+        """The overflow, or a larger copy if it has no room for so many frames."""
+        if frames <= len(self._overflow):
+            return self._overflow
+        larger = self._new_overflow(frames)
+        larger[: len(self._overflow)] = self._overflow
+        return larger
 
     def _new_overflow(self, frames: int) -> np.ndarray:
         room = min(1 << (frames - 1).bit_length(), self._most_overflow) if frames else 0
@@ -257,5 +339,11 @@ def links_can_count(rows: Ring, depth: int) -> bool:
 
 def same_bytes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Whether each row of `first` has the bytes of that row of `second`."""
+    if not first.size:
+        return np.ones(len(first), bool)
+    if first.nbytes > _BLOCK_BYTES and len(first) > 1:
+        half = len(first) // 2
+        halves = same_bytes(first[:half], second[:half]), same_bytes(first[half:], second[half:])
+        return np.concatenate(halves)
     same = first.ravel().view(np.uint8) == second.ravel().view(np.uint8)
     return same.reshape(len(first), -1).all(axis=1)

@@ -60,10 +60,10 @@ class Leaf:
             return items
         if len(items) == num_envs > 1:
             raise ValueError(
-                f"add_batch: {self.path} is a tuple of {num_envs} items that hold arrays of length "
-                f"{num_envs}, so either axis could be the environments. For the parts of a Tuple "
-                f"space, pass np.moveaxis(np.array(x), {axis}, 0). For one item an environment, "
-                "pass np.array(x)."
+                f"{self.path} is a tuple of {num_envs} items that hold arrays of length "
+                f"{num_envs}, so either axis could be the environments or steps. For the parts of "
+                f"a Tuple space, pass np.moveaxis(np.array(x), {axis}, 0). For one item an "
+                "environment or step, pass np.array(x)."
             )
         return np.moveaxis(items, axis, 0)
 

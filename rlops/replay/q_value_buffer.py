@@ -13,7 +13,7 @@ from rlops._core.checking.scalars import check_fraction
 from rlops._core.interop.private import hide_from_autograph
 from rlops.replay import graphs
 from rlops.replay.buffer import ReplayBuffer
-from rlops.replay.fields import as_flags, check_actions
+from rlops.replay.fields import as_flags, check_actions, count_steps
 from rlops.replay.interrupts import finish
 from rlops.replay.nests import NestLike
 
@@ -86,7 +86,7 @@ class QValueBuffer(ReplayBuffer):
         """
         graphs.refuse_if_traced("add", graphs.WRITE_CURE)
         fields = self._with_values(
-            (), action, terminated, truncated, q_values, next_q_values, life_lost, extras
+            {}, action, terminated, truncated, q_values, next_q_values, life_lost, extras
         )
         return super().add(
             observation,
@@ -116,15 +116,50 @@ class QValueBuffer(ReplayBuffer):
     ) -> np.ndarray:
         """As `add`, with a leading `[num_envs]` axis; see `ReplayBuffer.add_batch`."""
         graphs.refuse_if_traced("add_batch", graphs.WRITE_CURE)
-        rows = (self.num_envs,)
+        axes = {"num_envs": self.num_envs}
         fields = self._with_values(
-            rows, action, terminated, truncated, q_values, next_q_values, life_lost, extras, mask
+            axes, action, terminated, truncated, q_values, next_q_values, life_lost, extras, mask
         )
         return super().add_batch(
             observation,
             reward=reward,
             next_observation=next_observation,
             mask=mask,
+            priorities=priorities,
+            **fields,
+        )
+
+    @hide_from_autograph
+    def extend(  # type: ignore[override]
+        self,
+        observation: NestLike,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_observation: NestLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike | None = None,
+        *,
+        q_values: ArrayLike,
+        next_q_values: ArrayLike | None = None,
+        life_lost: ArrayLike | None = None,
+        extras: Mapping[str, NestLike] | None = None,
+        env: int | None = None,
+        priorities: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """As `add`, with a leading `[T]` axis; see `ReplayBuffer.extend`.
+
+        A step without `next_q_values` has a row of NaN there.
+        """
+        graphs.refuse_if_traced("extend", graphs.WRITE_CURE)
+        axes = {"T": count_steps(reward)}
+        fields = self._with_values(
+            axes, action, terminated, truncated, q_values, next_q_values, life_lost, extras
+        )
+        return super().extend(
+            observation,
+            reward=reward,
+            next_observation=next_observation,
+            env=env,
             priorities=priorities,
             **fields,
         )
@@ -184,7 +219,7 @@ class QValueBuffer(ReplayBuffer):
 
     def _with_values(
         self,
-        rows: tuple[int, ...],
+        axes: dict[str, int],
         action: ArrayLike,
         terminated: ArrayLike,
         truncated: ArrayLike | None,
@@ -194,7 +229,8 @@ class QValueBuffer(ReplayBuffer):
         extras: Mapping[str, NestLike] | None,
         mask: ArrayLike | None = None,
     ) -> _CheckedFields:
-        """The arguments for the base class, for a leading shape of `rows`."""
+        """The arguments for the base class, for these leading axes and their sizes."""
+        rows = tuple(axes.values())
 
         def shaped(
             name: str, value: ArrayLike | None, shape: tuple[int, ...], missing: float
@@ -205,10 +241,9 @@ class QValueBuffer(ReplayBuffer):
             return as_flags(name, array) if isinstance(missing, bool) else array.astype(float)
 
         q_values = np.asarray(q_values, self._float)
-        if q_values.shape[:-1] != rows or not q_values.ndim or not q_values.size:
+        if q_values.shape[:-1] != rows or not q_values.ndim or not q_values.shape[-1]:
             raise ValueError(
-                f"q_values must have shape [{'num_envs, ' * len(rows)}A]; got "
-                f"{list(q_values.shape)}."
+                f"q_values must have shape [{', '.join([*axes, 'A'])}]; got {list(q_values.shape)}."
             )
         stored = shaped("mask", mask, rows, True)
         life_lost = shaped("life_lost", life_lost, rows, False)

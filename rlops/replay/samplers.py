@@ -55,8 +55,23 @@ class Priorities:
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         """Sets the priorities of those `keys` that the ring still holds."""
-        shares = (np.abs(priorities) + self._epsilon) ** self._exponent
-        highest = self._tree.set_held(keys, shares)
+        shares = self._shares_of(priorities)
+        self._raise_top(keys, shares, self._tree.set_held(keys, shares))
+
+    def admit_run(self, keys: np.ndarray, priorities: np.ndarray | None) -> None:
+        """Gives consecutive new rows these priorities, or else the top share."""
+        kept = slice(-self._ring.rows_per_env, None)
+        if priorities is None:
+            self.admit(keys[kept])
+        else:
+            shares = self._shares_of(priorities)
+            self._tree.set_held(keys[kept], shares[kept])
+            self._raise_top(keys, shares, int(shares.argmax()))  # An overwritten row was seen too.
+
+    def _shares_of(self, priorities: np.ndarray) -> np.ndarray:
+        return (np.abs(priorities) + self._epsilon) ** self._exponent
+
+    def _raise_top(self, keys: np.ndarray, shares: np.ndarray, highest: int) -> None:
         if highest >= 0 and shares.item(highest) >= self._top_share:
             self._top_share = min(shares.item(highest), WEIGHT_RANGE[1])
             self._top_slot = keys.item(highest) % self._ring.capacity

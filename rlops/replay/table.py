@@ -1,7 +1,7 @@
 """The stored transitions: a column for each array of each field, and observations' frames."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 
 import numpy as np
 
@@ -63,15 +63,19 @@ class Table:
         """As `as_row`, for the rows `envs` of `[num_envs, ...]` fields."""
         ring, structures = self.ring, self.structures or self._structures_of(fields)
         leaves = _flatten(structures, fields, ring.num_envs)
-        for path, value in leaves.items():
-            if value.shape[:1] != (ring.num_envs,):
-                raise ValueError(
-                    f"add_batch: {path} must have shape [num_envs, ...] with num_envs = "
-                    f"{ring.num_envs}; got {list(value.shape)}."
-                )
+        _check_first_axis("add_batch", leaves, "num_envs", ring.num_envs)
         if len(envs) < ring.num_envs:
             leaves = {path: value[envs] for path, value in leaves.items()}
         self._check(structures, leaves, batch_axes=1)
+        return leaves
+
+    def as_run(self, count: int, fields: Mapping[str, NestLike]) -> dict[str, np.ndarray]:
+        """As `as_row`, for `[count, ...]` fields of consecutive steps."""
+        structures = self.structures or self._structures_of(fields)
+        leaves = _flatten(structures, fields, count)
+        _check_first_axis("extend", leaves, "T", count)
+        if count:
+            self._check(structures, leaves, batch_axes=1, first_step=slice(1))
         return leaves
 
     def as_extras(
@@ -131,6 +135,44 @@ class Table:
             column[slots] = rows[path]
         self._cuts[slots] = False
         ring.written[keys % ring.num_envs] = keys // ring.num_envs + 1
+
+    def plan_run(
+        self, keys: np.ndarray, rows: Mapping[str, np.ndarray], may_cut: bool
+    ) -> Callable[[], None]:
+        """The call that does what `write` would for each of one environment's next rows.
+
+        Nothing changes until then. It only assigns what is worked out here, so it may be repeated.
+        """
+        ring, follows = self.ring, np.ones(len(keys), bool)
+        before = keys.item(0) - ring.num_envs
+        frame_writes = []
+        for path, frames in self._frames.items():
+            shared, write_frames = frames.plan_run(keys, rows[path], rows[f"next_{path}"])
+            follows &= shared
+            frame_writes.append(write_frames)
+        for path, dtype in self._unshared.items():
+            led_to = self.gather(f"next_{path}", np.array([before])), rows[f"next_{path}"][:-1]
+            seen = _as_type(rows[path], dtype)
+            follows[:1] &= same_bytes(_as_type(led_to[0], dtype), seen[:1])
+            follows[1:] &= same_bytes(_as_type(led_to[1], dtype), seen[1:])
+        jumps = ~follows & bool(may_cut)
+        cuts_before = jumps[0] and before >= 0 and not self.stops_after(before)
+        cuts = np.append(jumps[1:], False) & ~rows["terminated"] & ~rows["truncated"]
+        kept = slice(-ring.rows_per_env, None)
+        slots = keys[kept] % ring.capacity
+
+        def write() -> None:
+            if cuts_before:
+                self._cut_after(before)
+            for write_frames in frame_writes:
+                write_frames()
+            for path, column in self._columns.items():
+                column[slots] = rows[path][kept]
+            self._cuts[slots] = cuts[kept]
+            self.has_new_cuts |= bool(cuts.any())
+            ring.written[before % ring.num_envs] = keys[-1] // ring.num_envs + 1
+
+        return write
 
     def shows(self, key: int, side: str, row: Mapping[str, np.ndarray]) -> bool:
         """Whether the observation of `row` is that of `key`, or with the side "next_" its next."""
@@ -250,7 +292,11 @@ class Table:
         }
 
     def _check(
-        self, structures: dict[str, Structure], leaves: dict[str, np.ndarray], batch_axes: int
+        self,
+        structures: dict[str, Structure],
+        leaves: dict[str, np.ndarray],
+        batch_axes: int,
+        first_step: slice | tuple[()] = (),
     ) -> None:
         """Casts `leaves` to their stored types. The first ones to pass set those, for good."""
         specs = self._specs or self._specs_of(structures, leaves, batch_axes)
@@ -261,7 +307,8 @@ class Table:
         if not self._specs:
             if self._frame_stack:
                 paths = structures["observation"].paths()
-                self._frame_stack.refuse_another_axis(paths, leaves, batch_axes)
+                first = {path: value[first_step] for path, value in leaves.items()}
+                self._frame_stack.refuse_another_axis(paths, first, batch_axes)
             self._allocate(structures, specs)
 
     def _specs_of(
@@ -341,6 +388,15 @@ def _as_type(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def _at_last(path: str) -> bool:
     """Whether a window gives this array from its last step."""
     return path in FLAGS or path.startswith("next_")
+
+
+def _check_first_axis(caller: str, leaves: Mapping[str, np.ndarray], axis: str, size: int) -> None:
+    for path, value in leaves.items():
+        if value.shape[:1] != (size,):
+            raise ValueError(
+                f"{caller}: {path} must have shape [{axis}, ...] with {axis} = {size}; got "
+                f"{list(value.shape)}."
+            )
 
 
 def _flatten(
