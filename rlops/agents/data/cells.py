@@ -2,12 +2,13 @@
 
 import contextlib
 import re
+import unicodedata
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rlops.agents.data.table import Column, Rows, Table, import_pandas
+from rlops.agents.data.table import Column, Rows, Table, import_extra, import_pandas
 from rlops.agents.errors import RunError
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ _TRUE = ("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "verdadeiro", "ve
 _FALSE = ("false", "f", "no", "n", "falsch", "faux", "falso", "onwaar")
 #: What programs and people write for "no value".
 _MISSING = r"|nan|na|n/a|<na>|null|\\n|\?|-|–|—|#n/a|#[a-z/0]+[!?]"
+#: A number, or one with a unit, a currency or brackets, which must not pass for a label.
+_LIKE_A_NUMBER = re.compile(rf"{_NUMBER}|true|false|\W*\d[\W\d]*|\W*\d+[.,]\d.*", re.IGNORECASE)
 
 
 class Labels(NamedTuple):
@@ -78,31 +81,35 @@ class CellReader:
         if not _is_text(column):
             return False
         distinct = column.cells.iloc[rows].drop_duplicates()
-        # Digits with a unit, a currency or brackets are numbers that cannot be read, not labels.
-        if _matches(distinct, r"[^a-zA-Z]*[0-9][^a-zA-Z]*|[^a-zA-Z]*[0-9][.,][0-9].*").any():
-            return False
-        words = distinct.str.lower().isin(["true", "false"]).to_numpy(bool)
-        return not (words.any() or _matches(distinct, _NUMBER).any())
+        return not any(map(_LIKE_A_NUMBER.fullmatch, distinct))
 
     def labels(self, column: Column, rows: Rows) -> Labels:
         """The cells as they are written. Two spellings of what may be one label are an error."""
         if not _is_text(column):
             values, codes = np.unique(self.scalars(column, rows), return_inverse=True)
             return Labels(values.tolist(), codes)
-        codes, distinct = column.cells.iloc[rows].factorize(sort=True)
-        missing = _matches(distinct.to_series(), f"(?i:{_MISSING})")
-        self.require(~missing[codes], column, rows, "stands for a missing value")
+        self.require(~self.empty(column, rows), column, rows, "stands for a missing value")
+        codes, written = column.cells.iloc[rows].factorize()
+        # Labels that look the same are the same, however their accents and spaces are encoded.
+        shown = [" ".join(unicodedata.normalize("NFC", x).split()) for x in written.tolist()]
+        labels, merged = np.unique(np.array(shown, object), return_inverse=True)
+        codes = merged[codes]
         spellings: dict[str, int] = {}
-        values = distinct.tolist()
-        for code, label in enumerate(values):
-            plain = re.sub(r"^0*(\d+?)([.,]0+)?$", r"\1", label.casefold())
-            if (first := spellings.setdefault(plain, code)) != code:
+        for code, label in enumerate(labels):
+            if (first := spellings.setdefault(plain_spelling(label), code)) != code:
                 other = self.table.row_numbers[rows[np.argmax(codes == first)]]
                 problem = (
-                    f"may or may not be the {values[first]!r} of row {other}; spell it one way"
+                    f"may or may not be the {labels[first]!r} of row {other}; spell it one way"
                 )
                 self.require(codes != code, column, rows, problem)
-        return Labels(values, codes)
+        return Labels(labels.tolist(), codes)
+
+    def as_float32(self, columns: list[Column], rows: Rows, parts: list[NDArray]) -> NDArray:
+        """`[rows, F]`: the `numbers` of these columns, flattened and side by side."""
+        for column, values in zip(columns, parts, strict=True):
+            fits = np.abs(values) <= np.finfo(np.float32).max
+            self.require(fits, column, rows, "is too large for float32; rescale the column")
+        return np.concatenate([x.reshape(len(rows), -1) for x in parts], axis=1, dtype=np.float32)
 
     def require(self, good: NDArray[np.bool_], column: Column, rows: Rows, problem: str) -> None:
         """Raises for the first cell in the table of those that are not `good`."""
@@ -145,8 +152,10 @@ class CellReader:
         values = _floats(text.where(_matches(text, _NUMBER), "nan")) / np.where(percent, 100, 1)
         if np.isnan(values).any():
             words = text.str.lower()
-            values[words.isin(_TRUE).to_numpy(bool)] = 1
-            values[words.isin(_FALSE).to_numpy(bool)] = 0
+            true, false = (words.isin(x).to_numpy(bool) for x in (_TRUE, _FALSE))
+            # Among other numbers, a word is a mistake and not a flag.
+            if np.isin(values[~np.isnan(values)], [0, 1]).all():
+                values[true], values[false] = 1, 0
         return values
 
     def _ungrouped(self, text: "pd.Series", column: Column, rows: Rows) -> "pd.Series":
@@ -154,13 +163,19 @@ class CellReader:
         decimal, group = ("[.]", ",") if self._decimal_mark == "." else (",", "[.]")
         mark = f"(?:{group}|{_SPACES})"
         grouped = _matches(text, f"[-+]?[1-9][0-9]{{0,2}}({mark}[0-9]{{3}})+({decimal}[0-9]*)?")
-        stray = text.str.contains(group).to_numpy(bool) & ~grouped
+        stray = _matches(text, f"[-+0-9.,]*{group}[0-9.,]*") & ~grouped
         unsure = grouped & _matches(text, _EITHER)
         if (grouped == unsure).all() and text.str.contains(decimal).any():
             stray |= unsure  # The column's other fractions show no sign of grouping.
         problem = f"is not a number with this table's decimal mark, {self._decimal_mark!r}"
         self.require(~stray, column, rows, problem)
         return text.mask(grouped, text.str.replace(mark, "", regex=True)) if grouped.any() else text
+
+
+def plain_spelling(label: object) -> str:
+    """A label without its letter case, a final full stop, or the zeros around a whole number."""
+    plain = unicodedata.normalize("NFKC", str(label)).casefold().removesuffix(".")
+    return whole[1] if (whole := re.fullmatch(r"0*(\d+)([.,]0+)?", plain)) else plain
 
 
 def _is_text(column: Column) -> bool:
@@ -172,7 +187,8 @@ def _matches(text: "pd.Series", pattern: str) -> NDArray[np.bool_]:
 
 
 def _floats(text: "pd.Series") -> NDArray[np.float64]:
-    return text.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    # Arrow rounds correctly, and pandas's own parser does not.
+    return np.array(import_extra("pyarrow").array(text).cast("float64"))
 
 
 def _decimal_mark(table: Table, columns: list[Column]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from rlops.agents.data.logged_steps import listed
-from rlops.agents.data.table import Column, Table
+from rlops.agents.data.table import Column, HasRole, Table
 from rlops.agents.errors import RunError
 
 #: The names of each role's columns, as the user gives them. No names turn a role off.
@@ -26,11 +26,13 @@ _PATTERNS = {
     "truncated": r"(is_)?(truncated|truncations?|time_?outs?)",
     "probability": r"probability|probabilities",
 }
+#: What may follow a name, such as a unit.
+_REMARK = r"(_flag|_?[(\[?].*)?"
 _REQUIRED = ("observation", "action", "reward")
 _SEVERAL = ("observation", "next_observation", "action")
 #: What makes a name that begins as it should look like something else.
 _DOUBTS = {
-    "observation": r"next|mask|^obsolete|^observer|_(id|at|date|timestamp|reward)$",
+    "observation": r"next|mask|^obsolete|^observer|^observed_reward|_(id|at|date|timestamp)$",
     "action": r"prob|logp|logit|mask|propensit|density|next|prev|"
     r"_(p|q|values?|costs?|counts?|time|timestamp|mean|std|noise|entropy|reward|space)(_|\d|$)",
 }
@@ -41,9 +43,9 @@ def key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
-def is_done(column: Column) -> bool:
+def is_done(name: str) -> bool:
     """Whether this is Gym's old flag, which is set at terminations and at time limits alike."""
-    return key(column.name) in ("done", "dones", "is_done")
+    return bool(re.fullmatch(f"(is_)?dones?{_REMARK}", key(name)))
 
 
 def check_names(names: Names) -> None:
@@ -59,12 +61,16 @@ def check_names(names: Names) -> None:
             raise RunError(f"the {role} columns must be a name or a list of names; got {given!r}")
 
 
-def has_role(name: str, *namings: Names) -> bool:
-    """Whether a column of this name may be read, by default or because it was named."""
-    named = [x for names in namings for given in names.values() for x in _parts(given)]
-    return key(name) in map(key, named) or any(
-        re.fullmatch(x, key(name)) for x in _PATTERNS.values()
-    )
+def role_test(*namings: Names) -> HasRole:
+    """Tells the columns that may be read, by their usual names or because they were named."""
+    given = [x for names in namings for x in names.values()]
+    named = {key(name) for x in given for name in ([x] if isinstance(x, str) else []) + _parts(x)}
+
+    def has_role(name: str) -> bool:
+        is_named = key(name) in named or key(name).removeprefix("next").lstrip("_") in named
+        return is_named or is_done(name) or any(_suits(name, role) for role in _PATTERNS)
+
+    return has_role
 
 
 def assign_roles(table: Table, names: Names, trained: Names) -> Roles:
@@ -80,7 +86,7 @@ def assign_roles(table: Table, names: Names, trained: Names) -> Roles:
         present = {key(column.name) for column in table.columns} >= set(map(key, given))
         if role in roles:
             roles[role] = _in_order(roles[role], given)
-        elif present or role in ("observation", "action"):
+        elif present or role in _REQUIRED:
             roles[role] = _named(table, role, given, ", which the run was trained on")
     _check_overlap(roles)
 
@@ -113,6 +119,10 @@ def assign_roles(table: Table, names: Names, trained: Names) -> Roles:
 
 def _parts(given: str | Sequence[str]) -> list[str]:
     return [x for x in given.split(",") if x.strip()] if isinstance(given, str) else list(given)
+
+
+def _suits(name: str, role: str) -> bool:
+    return bool(re.fullmatch(f"({_PATTERNS[role]}){_REMARK}", key(name)))
 
 
 def _names(columns: list[Column]) -> str:
@@ -166,7 +176,9 @@ def _check_overlap(roles: Roles) -> None:
 
 def _usual(table: Table, role: str, roles: Roles) -> list[Column]:
     """The free columns whose names give them this role."""
-    found = [x for x in _free(table, roles) if re.fullmatch(_PATTERNS[role], key(x.name))]
+    found = [x for x in _free(table, roles) if _suits(x.name, role)]
+    if role not in _SEVERAL:
+        found = [column for column in found if key(column.name) == role] or found
     keys = [key(column.name) for column in found]
     if twins := [column for column in found if keys.count(key(column.name)) > 1]:
         raise RunError(f"{table.source} has columns of one name, {_names(twins)}; rename one")
@@ -184,7 +196,16 @@ def _usual(table: Table, role: str, roles: Roles) -> list[Column]:
             f"{table.source}: {_names(doubtful)} may not be part of the {role}; name the columns "
             f"that are, as in --column {role}={sure or 'NAME'}"
         )
-    return found
+    return _by_number(found)
+
+
+def _by_number(columns: list[Column]) -> list[Column]:
+    """Names that differ only in a number go by it, as a sorted header has obs_10 before obs_2."""
+    parts = [re.fullmatch(r"(\D*)(\d+)(\D*)", key(column.name)) for column in columns]
+    numbers = {int(part[2]): x for part, x in zip(parts, columns, strict=True) if part}
+    if len(numbers) < len(columns) or len({part.group(1, 3) for part in parts if part}) > 1:
+        return columns
+    return [numbers[number] for number in sorted(numbers)]
 
 
 def _next_observations(table: Table, roles: Roles) -> list[Column]:
@@ -213,7 +234,7 @@ def _next_observations(table: Table, roles: Roles) -> list[Column]:
 
 def _assign_done(table: Table, roles: Roles) -> None:
     """Beside either of the two flags, `done` tells the other."""
-    done = [column for column in _free(table, roles) if is_done(column)][:1]
+    done = [column for column in _free(table, roles) if is_done(column.name)][:1]
     missing = [role for role in ("terminated", "truncated") if role not in roles]
     if done and len(missing) == 2:
         raise RunError(

@@ -13,6 +13,7 @@ from rlops.agents.errors import RunError
 
 #: Episodes that run side by side take turns within fewer rows than this.
 _LONG_BLOCK = 5
+_SUMS = r"((grand |sub)?totals?|sum|summe|gesamt|mean|average):?"
 
 
 class Transitions(NamedTuple):
@@ -40,8 +41,10 @@ def find_transitions(
     """
     table = cells.table
     rows = np.arange(len(table))
-    # A row without an action can close an episode, with its last observation.
-    closing = np.all([cells.empty(column, rows) for column in roles["action"]], axis=0)
+    # A row without an action or a reward can close an episode, with its last observation.
+    no_action = np.all([cells.empty(column, rows) for column in roles["action"]], axis=0)
+    no_reward = cells.empty(roles["reward"][0], rows)
+    closing = no_action | no_reward if roles.get("episode") else no_action & no_reward
     closing &= next_observation is None
     terminated, truncated = _flags(cells, roles, closing)
     ended = terminated | truncated
@@ -49,12 +52,13 @@ def find_transitions(
     if roles.get("episode"):
         episode = _labelled_episodes(cells, roles["episode"][0])
     elif next_observation is not None:
-        ends = ended[:-1] | ~_same(next_observation[:-1], observation[1:])
-        episode = np.cumsum(np.append(False, ends))
-        table.notes.append("an episode ends at a flag, or where the next row does not continue it")
+        jumps = ~ended[:-1] & ~_same(next_observation[:-1], observation[1:])
+        episode = np.cumsum(np.append(False, ended[:-1] | jumps))
+        if jumps.any():
+            table.notes.append(f"episodes cut where the next row does not go on: {jumps.sum():,}")
     elif roles.get("truncated"):
-        episode = np.cumsum(np.append(False, (ended | closing)[:-1] & ~closing[1:]))
-        table.notes.append("an episode ends at each flag")
+        ends = (ended | (closing & np.append(False, ended[:-1])))[:-1] & ~closing[1:]
+        episode = np.cumsum(np.append(False, ends))
     else:
         raise RunError(
             f"{table.source} does not show where episodes end, time limits included; add an "
@@ -92,6 +96,12 @@ def find_transitions(
         _check_interleaving(cells, roles["episode"][0], episode)
     # A closing row may repeat the flag of the step before it.
     is_step = ~last | (terminated[order] & ~np.roll(is_closed & terminated[order], 1))
+    if (late := last & is_step & no_action[order] & no_reward[order]).any():
+        raise table.error(
+            order[late.argmax()],
+            roles["terminated"][0],
+            "the row terminates but has no action; flag the row whose action ended the episode",
+        )
     if not is_step.any():
         raise RunError(
             f"{table.source} has no steps: each episode has one row, and none terminates. "
@@ -114,7 +124,7 @@ def _flags(cells: CellReader, roles: Roles, closing: NDArray[np.bool_]) -> tuple
         for column in roles.get(role, []):
             given = np.delete(rows, rows[closing][cells.empty(column, rows[closing])])
             flags[given] = cells.flags(column, given)
-    if roles.get("terminated") and is_done(roles["terminated"][0]):
+    if roles.get("terminated") and is_done(roles["terminated"][0].name):
         terminated &= ~truncated
     return terminated, truncated
 
@@ -128,9 +138,13 @@ def _labelled_episodes(cells: CellReader, column: Column) -> NDArray[np.intp]:
     rounded = np.array([bool(re.fullmatch(r"\d([.,]\d{1,5})?E\+\d\d", x)) for x in labels])
     problem = "is a long number that a spreadsheet has rounded; save the labels as text"
     cells.require(~rounded[codes], column, rows, problem)
-    # With shorter labels first, whole numbers sort as they do in a column of numbers.
-    by_length = np.argsort([len(label) for label in labels], kind="stable")
-    return np.argsort(by_length)[codes]
+    sums = np.array([bool(re.fullmatch(_SUMS, x, re.IGNORECASE)) for x in labels])
+    sums &= np.bincount(codes) == 1
+    cells.require(~sums[codes], column, rows, "looks like a row of totals, not a step; delete it")
+    try:  # Numbers sort as they do where a file stores them as numbers.
+        return np.argsort(np.argsort(np.array(labels, np.float64), kind="stable"))[codes]
+    except ValueError:  # With shorter labels first, "run 2" comes before "run 10".
+        return np.argsort(np.argsort(list(map(len, labels)), kind="stable"))[codes]
 
 
 def _order_by_step(cells: CellReader, column: Column, episode: NDArray[np.intp]) -> Rows:

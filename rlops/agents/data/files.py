@@ -1,22 +1,34 @@
 """Tables in files: delimited text and Parquet, both read by pandas."""
 
+import contextlib
 import csv
 import io
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rlops.agents.data.table import TEXT, Column, Table, from_frame, import_extra, import_pandas
+from rlops.agents.data.table import (
+    TEXT,
+    Column,
+    HasRole,
+    Table,
+    from_frame,
+    import_extra,
+    import_pandas,
+)
 from rlops.agents.errors import RunError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+if TYPE_CHECKING:
+    import pandas as pd
+
 # A name is more likely to hold one of the later ones.
 _SEPARATORS = ["\t", ";", "|", ",", " "]
-_HEADER_WITHIN = 1000
+_HEADER_WITHIN, _SNIFFED = 200, 1000  # Lines, and characters of each.
 
 
 class _Header(NamedTuple):
@@ -25,7 +37,7 @@ class _Header(NamedTuple):
     names: list[str]
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(path: Path, has_role: HasRole) -> Table:
     """The table of a Parquet file. Its rows count from 0."""
     pandas = import_pandas()
     try:
@@ -33,48 +45,31 @@ def read_parquet(path: Path) -> Table:
             frame = pandas.read_parquet(file, engine="pyarrow")
     except (ValueError, OSError, import_extra("pyarrow").ArrowException) as error:
         raise RunError(f"{path} cannot be read as Parquet: {_one_line(error)}") from error
-    return from_frame(frame, str(path))
+    return from_frame(frame, str(path), has_role)
 
 
-def read_text(path: Path, has_role: Callable[[str], bool]) -> Table:
+def read_text(path: Path, has_role: HasRole) -> Table:
     """The table of a CSV file, with every cell as text. Its rows count as in a spreadsheet.
 
-    Args:
-        path: The file.
-        has_role: Whether a name is that of a column which will be read. The header is the line
-            with the most such names.
+    The header is the line that names the most columns with a role.
     """
-    pandas = import_pandas()
-    file = io.TextIOWrapper(io.BytesIO(_as_utf8(path)), "utf-8")
-    lines = list(itertools.islice(file, _HEADER_WITHIN))
+    data = _as_utf8(path)
+    lines = list(itertools.islice(_from_line(data, 0), _HEADER_WITHIN))
     header = _find_header(lines, has_role)
     _check_title(path, lines[: header.line], header, has_role)
-    width = len(header.names)
-    file.seek(0)
-    for _ in range(header.line):
-        file.readline()
-    try:
-        frame = pandas.read_csv(
-            file,
-            sep=r"\s+" if header.separator == " " else header.separator,
-            names=range(width + 1),  # Some writers end each row with a separator.
-            dtype=TEXT,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except pandas.errors.ParserError as error:
-        raise _parser_error(path, error, header) from error
+    texts = _read_columns(path, data, header)
+    filled = np.array([(text != "").to_numpy(bool) for text in texts])
+    row_numbers = np.arange(filled.shape[1]) + header.line + 2
+    if filled[-1].any():
+        raise _too_wide(path, row_numbers[filled[-1].argmax()], header)
+    kept = filled.any(axis=0)
+    if not filled[-2, kept].all():
+        complete = filled[:-1][list(map(has_role, header.names))].all(axis=0)
+        _check_lengths(path, _from_line(data, header.line), header, kept, complete)
 
-    texts = [frame.pop(index).iloc[1:].fillna("").str.strip() for index in range(width + 1)]
-    filled = [(text != "").to_numpy(bool) for text in texts]
-    row_numbers = np.arange(len(texts[0])) + header.line + 2
-    if filled[width].any():
-        raise _too_wide(path, row_numbers[filled[width].argmax()], header)
-    kept = np.any(filled, axis=0)
     columns = [
-        Column(name or f"unnamed column {index + 1}", texts[index][kept])
-        for index, name in enumerate(header.names)
+        Column(name or f"unnamed column {index + 1}", text if kept.all() else text[kept])
+        for index, (name, text) in enumerate(zip(header.names, texts, strict=False))
         if name or filled[index].any()
     ]
     table = Table(str(path), columns, row_numbers[kept], header.separator)
@@ -85,49 +80,98 @@ def read_text(path: Path, has_role: Callable[[str], bool]) -> Table:
     return table
 
 
+def _read_columns(path: Path, data: bytes, header: _Header) -> list["pd.Series"]:
+    """The text below the header, with one more column for writers that end rows in a separator."""
+    pandas, positions = import_pandas(), range(len(header.names) + 1)
+    try:
+        frame = pandas.read_csv(
+            _from_line(data, header.line),
+            sep=r"\s+" if header.separator == " " else header.separator,
+            names=positions,
+            dtype=TEXT,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pandas.errors.ParserError as error:
+        raise _parser_error(path, error, header) from error
+    if not isinstance(frame.index, pandas.RangeIndex):  # pandas makes an index of extra cells.
+        raise _too_wide(path, header.line + 1, header)
+    return [frame.pop(position).iloc[1:].fillna("").str.strip() for position in positions]
+
+
+def _from_line(data: bytes, line: int) -> io.TextIOWrapper:
+    file = io.TextIOWrapper(io.BytesIO(data), "utf-8")
+    for _ in range(line):
+        file.readline()
+    return file
+
+
 def _as_utf8(path: Path) -> bytes:
-    # No threshold: a table of numbers does not look like any language.
-    match = (
-        import_extra("charset_normalizer")
-        .from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=np.inf)
-        .best()
+    # A byte-order mark decides. Without one it is UTF-8, or else what Excel writes on Windows.
+    decoded = import_extra("bs4").UnicodeDammit(
+        path.read_bytes(), user_encodings=["utf-8", "windows-1252"]
     )
-    if match is None or "\0" in (text := str(match).lstrip("\ufeff")):
-        raise RunError(f"{path} is not text in a known encoding; save it as CSV in UTF-8")
+    text = decoded.unicode_markup
+    if text is None or "\0" in text:
+        raise RunError(f"{path} holds NUL bytes, so it is not plain text; save it as CSV in UTF-8")
     if not text.strip():
         raise RunError(f"{path} is empty")
     return text.encode()
 
 
-def _find_header(lines: list[str], has_role: Callable[[str], bool]) -> _Header:
+def _find_header(lines: list[str], has_role: HasRole) -> _Header:
     sniffer = csv.Sniffer()
     sniffer.preferred = _SEPARATORS
     candidates = []
     for index, line in enumerate(lines):
-        # Sniffing is slow, and a row of numbers is no header.
-        if re.search(r"[^\W\d_]{2}", line) or not candidates:
-            line = line.removeprefix("#").strip(" \n")  # NumPy writes its header as a comment.
-            try:
-                separator = sniffer.sniff(line, "".join(_SEPARATORS)).delimiter
-            except csv.Error:
-                separator = ","
-            candidates.append(_Header(index, separator, _split(line, separator)))
-    return max(candidates, key=lambda x: (len(set(filter(has_role, x.names))), len(x.names)))
+        line = line.removeprefix("#").lstrip(" ")  # NumPy writes its header as a comment.
+        try:
+            separator = sniffer.sniff(line[:_SNIFFED].rstrip(" \n"), "".join(_SEPARATORS)).delimiter
+        except csv.Error:
+            separator = ","
+        names = next(_records([line, *lines[index + 1 :]], separator), [])
+        candidates.append(_Header(index, separator, [" ".join(name.split()) for name in names]))
+
+    def score(header: _Header) -> tuple[int, int]:
+        words = {name for name in header.names if re.search(r"[^\W\d]", name)}
+        return sum(map(has_role, words)), len(words)
+
+    return max(candidates, key=score)
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = line[: csv.field_size_limit()]
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    """The cells of each row, up to the first that is too long for the csv module."""
+    with contextlib.suppress(csv.Error):
+        yield from csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _check_title(
-    path: Path, lines: list[str], header: _Header, has_role: Callable[[str], bool]
+def _check_lengths(
+    path: Path, lines: Iterable[str], header: _Header, kept: NDArray, complete: NDArray
 ) -> None:
+    """Refuses a row with a cell more or fewer than the rest, whose values may have shifted.
+
+    pandas pads such a row, which goes unnoticed where the last columns are not read.
+    """
+    records = itertools.islice(_records(lines, header.separator), 1, len(kept) + 1)
+    lengths = np.fromiter(map(len, records), np.intp)
+    kept, complete = kept[: len(lengths)], complete[: len(lengths)]
+    if not kept.any():
+        return
+    usual = int(np.median(lengths[kept]))
+    least, most = sorted([usual, len(header.names)])
+    if (odd := kept & ((lengths > most) | ((lengths < least) & complete))).any():
+        raise RunError(
+            f"{path}, row {header.line + 2 + odd.argmax()}: it has {lengths[odd.argmax()]} cells "
+            f"and most rows have {usual}, so its values may stand in the wrong columns"
+        )
+
+
+def _check_title(path: Path, lines: list[str], header: _Header, has_role: HasRole) -> None:
     """Refuses to skip a row of steps, as where a sheet was sorted along with its header."""
     read = [index for index, name in enumerate(header.names) if has_role(name)]
     for number, line in enumerate(lines, 1):
-        cells = _split(line, header.separator)
+        cells = next(_records([line], header.separator), [])
         numbers = sum(bool(re.fullmatch(r"[-+.,\deE]+", cells[i])) for i in read if i < len(cells))
         if numbers > max(len(read) / 2, 1):
             raise RunError(

@@ -27,13 +27,19 @@ class Layout:
     action_values: tuple[int, ...] | tuple[str, ...] | None = None
     columns: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
+    def choices(self) -> tuple[int, ...] | tuple[str, ...]:
+        """`action_values`, or for a layout made from an environment, that space's own numbers."""
+        assert isinstance(self.action_space, spaces.Discrete)
+        start, count = int(self.action_space.start), int(self.action_space.n)
+        return self.action_values or tuple(range(start, start + count))
+
     def as_json(self) -> dict[str, Any]:
         """The layout in plain lists and dicts, for `json.dumps`."""
         action: dict[str, list]
         if isinstance(self.action_space, spaces.Box):
             action = dict(low=self.action_space.low.tolist(), high=self.action_space.high.tolist())
         else:
-            action = dict(values=list(self.action_values or range(self.action_space.n)))
+            action = dict(values=list(self.choices()))
         space = self.observation_space
         return dict(
             observation=dict(shape=list(space.shape), dtype=np.dtype(space.dtype).name),

@@ -48,7 +48,7 @@ def read_minari(directory: Path) -> tuple[Table, bool]:
         terminated=np.concatenate([x.terminations for x in episodes]),
         truncated=np.concatenate([x.truncations for x in episodes]),
     )
-    table = from_arrays(arrays, str(directory))
+    table = from_arrays(arrays, str(directory), has_role=lambda _: True)
     if not isinstance(space, spaces.Box):
         table.notes.append(f"observations in {space} are flattened as by gymnasium.spaces.flatten")
     if infos := sorted({name for x in episodes for name in x.infos or ()}):

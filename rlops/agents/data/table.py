@@ -1,8 +1,9 @@
 """A table of named columns, in the one form that every source is brought to."""
 
+import contextlib
 import dataclasses
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -18,16 +19,18 @@ if TYPE_CHECKING:
 Cells: TypeAlias = "NDArray | pd.Series"
 #: Positions of rows in a table.
 Rows: TypeAlias = NDArray[np.intp]
+#: Whether a column of this name may be read.
+HasRole: TypeAlias = Callable[[str], bool]
 
 #: Arrow keeps a million strings in one block, and works on them without Python.
 TEXT = "string[pyarrow]"
 
 
 class Column(NamedTuple):
-    """A column, under the name that the user gave it."""
+    """A column, under the name that the user gave it. One that is not read may have no cells."""
 
     name: str
-    cells: Cells
+    cells: Cells = np.zeros(0)
 
 
 @dataclasses.dataclass
@@ -73,28 +76,32 @@ def import_pandas() -> ModuleType:
     return import_extra("pandas")
 
 
-def from_arrays(arrays: Mapping[str, ArrayLike], source: str) -> Table:
+def from_arrays(arrays: Mapping[str, ArrayLike], source: str, has_role: HasRole) -> Table:
     """A table whose rows are the first axis of each array."""
-    columns = [Column(str(name), _cells(values, name, source)) for name, values in arrays.items()]
-    if not columns:
-        raise RunError(f"{source} has no columns")
-    first = columns[0]
-    for column in columns:
-        if len(column.cells) != len(first.cells):
+    columns = [
+        Column(name, _cells(values, name, source)) if has_role(name) else Column(name)
+        for name, values in zip(map(str, arrays), arrays.values(), strict=True)
+    ]
+    read = [column for column in columns if has_role(column.name)]
+    for column in read:
+        if len(column.cells) != len(read[0].cells):
             raise RunError(
-                f"{source}: {column.name!r} has {len(column.cells):,} rows and {first.name!r} has "
-                f"{len(first.cells):,}; give each one entry for every step"
+                f"{source}: {column.name!r} has {len(column.cells):,} rows and {read[0].name!r} "
+                f"has {len(read[0].cells):,}; give each one entry for every step"
             )
-    return Table(source, columns, np.arange(len(first.cells)))
+    return Table(source, columns, np.arange(len(read[0].cells) if read else 0))
 
 
-def from_frame(frame: "pd.DataFrame", source: str) -> Table:
+def from_frame(frame: "pd.DataFrame", source: str, has_role: HasRole) -> Table:
     """A table of a data frame's columns and of its index, where that has names."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if named:
         frame = frame.reset_index(named)
-    filled = frame.notna().any(axis=1).to_numpy()
-    columns = [Column(str(name), _frame_cells(cells)) for name, cells in frame[filled].items()]
+    filled = frame.notna().any(axis=1).to_numpy(bool)
+    columns = [
+        Column(str(name), _frame_cells(cells[filled])) if has_role(str(name)) else Column(str(name))
+        for name, cells in frame.items()
+    ]
     table = Table(source, columns, np.flatnonzero(filled))
     if not filled.all():
         table.notes.append(f"empty rows skipped: {np.sum(~filled):,}")
@@ -110,21 +117,32 @@ def _cells(values: ArrayLike, name: str, source: str) -> Cells:
         raise RunError(
             f"{source}: {name!r} is a {type(values).__name__}, not an array with a row a step"
         )
-    if array.dtype.kind in "biuf":
-        return np.where(values.mask, np.nan, array) if np.ma.is_masked(values) else array
-    return _frame_cells(import_pandas().Series(list(array) if array.ndim > 1 else array))
+    if array.dtype.kind not in "biuf":
+        return _frame_cells(import_pandas().Series(list(array) if array.ndim > 1 else array))
+    if np.ma.is_masked(values):
+        return np.where(np.ma.getmaskarray(values), np.nan, array)
+    return array
 
 
 def _frame_cells(series: "pd.Series") -> Cells:
     if series.dtype.kind in "biuf":
-        if series.hasnans and series.dtype.kind != "f":
+        if series.hasnans:
             return series.to_numpy(np.float64, na_value=np.nan)
         return series.to_numpy(getattr(series.dtype, "numpy_dtype", None))
-    if len(series) and isinstance(series.iloc[0], (np.ndarray, list, tuple)):
-        # A vector in each cell. If they are not alike, the text says so where the column is used.
-        empty = np.full(np.shape(series.iloc[0]), np.nan)
-        vectors = [empty if x is None else np.asarray(x) for x in series]
-        if all(x.shape == empty.shape and x.dtype.kind in "biuf" for x in vectors):
-            return np.stack(vectors)
-        series = series.map(str)
-    return import_pandas().Series(series.array).astype(TEXT).fillna("").str.strip()
+    given = series.dropna()
+    if len(given) and isinstance(given.iloc[0], (np.ndarray, list, tuple)):
+        # A vector in each cell. If they are not alike, their text is refused as a number.
+        with contextlib.suppress(ValueError, TypeError):
+            vectors = np.array(given.tolist())
+            if len(given) == len(series) and vectors.dtype.kind in "biuf":
+                return vectors
+            padded = np.full([len(series), *vectors.shape[1:]], np.nan)
+            padded[series.notna().to_numpy(bool)] = vectors
+            return padded
+    if series.dtype == object or series.dtype.kind == "S":
+        series = series.astype(object).map(_text_of, na_action="ignore")
+    return series.astype(TEXT).fillna("").str.strip()
+
+
+def _text_of(cell: object) -> str:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
