@@ -108,16 +108,17 @@ def _from_line(data: bytes, line: int) -> io.TextIOWrapper:
 
 
 def _as_utf8(path: Path) -> bytes:
-    # A byte-order mark decides. Without one it is UTF-8, or else what Excel writes on Windows.
-    decoded = import_extra("bs4").UnicodeDammit(
-        path.read_bytes(), user_encodings=["utf-8", "windows-1252"]
-    )
-    text = decoded.unicode_markup
-    if text is None or "\0" in text:
-        raise RunError(f"{path} holds NUL bytes, so it is not plain text; save it as CSV in UTF-8")
-    if not text.strip():
+    data = path.read_bytes()
+    if not data.strip(b"\xef\xbb\xbf\xff\xfe \t\r\n"):  # Byte-order marks and white space.
         raise RunError(f"{path} is empty")
-    return text.encode()
+    # A byte-order mark decides. Without one it is UTF-8, or else what Excel writes on Windows.
+    decoded = import_extra("bs4").UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    if decoded.contains_replacement_characters or "\0" in decoded.unicode_markup:
+        raise RunError(
+            f"{path} is not plain text: it holds NUL bytes, or has an unknown encoding; "
+            "save it as CSV in UTF-8"
+        )
+    return decoded.unicode_markup.encode()
 
 
 def _find_header(lines: list[str], has_role: HasRole) -> _Header:
