@@ -161,7 +161,7 @@ class SharedFrames:
             first >= self._step and self._next_bytes(first - self._step) == sides[0][0].tobytes(),
             same_bytes(sides[1][:-1], sides[0][1:]),
         )
-        links, fresh = self._links_of_run(keys, *sides, follows)
+        links, fresh = self._links_of_run(keys, sides[0], sides[1], follows)
         kept = slice(-(self._positions // self._step), None)
         positions, links = keys[kept] % self._positions, links[kept]
 

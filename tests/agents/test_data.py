@@ -32,6 +32,10 @@ def moves(steps):
     return " ".join(f"{a[0]:g}>{b[0]:g}{'.' * int(x)}{'/' * int(y)}" for a, b, x, y in each)
 
 
+def assert_identical(found, expected):
+    assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
+
+
 FIRST, SECOND = [0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]
 BOTH, NEXT = np.add(FIRST, SECOND), [2, 3, 4, 12, 13, 14]
 CUT, ENDED = "1>2 2>3/ 11>12 12>13/", "1>2 2>3 3>3. 11>12 12>13/"
@@ -158,11 +162,9 @@ def test_images_stay_bytes_and_other_arrays_are_flattened(monkeypatch):
     images = np.arange(6 * 12, dtype=np.uint8).reshape(6, 2, 2, 3)
     steps = read_data(log(obs=images))
     assert steps.layout.observation_space == spaces.Box(0, 255, (2, 2, 3), np.uint8)
-    np.testing.assert_array_equal(steps.next_observation, images[[1, 2, 4, 5]], strict=True)
+    assert_identical(steps.next_observation, images[[1, 2, 4, 5]])
     flat = read_data(log(obs=images / 2)).observation
-    np.testing.assert_array_equal(
-        flat, np.float32(images[[0, 1, 3, 4]].reshape(4, 12) / 2), strict=True
-    )
+    assert_identical(flat, np.float32(images[[0, 1, 3, 4]].reshape(4, 12) / 2))
 
 
 def test_the_kind_of_action():
@@ -171,13 +173,13 @@ def test_the_kind_of_action():
         spaces.Discrete(3),
         (-1, 5, 7),
     )
-    np.testing.assert_array_equal(whole.action, np.int32([1, 0, 2, 1]), strict=True)
+    assert_identical(whole.action, np.int32([1, 0, 2, 1]))
     forced = read_data(log(probability=[2.5] * 6), discrete=False)
     assert (forced.layout.action_space, forced.layout.action_values) == (
         spaces.Box(-1, 7, (1,)),
         None,
     )
-    np.testing.assert_array_equal(forced.action, np.float32([[5], [-1], [7], [5]]), strict=True)
+    assert_identical(forced.action, np.float32([[5], [-1], [7], [5]]))
     assert "actions are continuous, in [-1, 7]" in forced.describe()
     assert read_data(log(action=[[0, 1]] * 6)).action.shape == (4, 2)
 

@@ -43,13 +43,14 @@ class CellReader:
 
     def __init__(self, table: Table, numeric: list[Column]) -> None:
         self.table = table
-        self._decimal_mark = _decimal_mark(table, [x for x in numeric if _is_text(x)])
+        self._decimal_mark = _decimal_mark(table, [x for x in numeric if x.is_text])
 
     def empty(self, column: Column, rows: Rows) -> NDArray[np.bool_]:
         """Whether each cell has no value."""
-        if isinstance(column.cells, np.ndarray):
-            return np.isnan(column.cells[rows]).all(axis=tuple(range(1, column.cells.ndim)))
-        return _matches(column.cells.iloc[rows], f"(?i:{_MISSING})")
+        if not column.is_text:
+            axes = tuple(range(1, column.cells.ndim))
+            return np.logical_and.reduce(np.isnan(column.cells[rows]), axes)
+        return _matches(column.text.iloc[rows], f"(?i:{_MISSING})")
 
     def numbers(self, column: Column, rows: Rows) -> NDArray:
         """`[rows, ...]` finite numbers."""
@@ -69,27 +70,27 @@ class CellReader:
 
     def times(self, column: Column, rows: Rows) -> NDArray[np.float64]:
         """`[rows]` numbers, or ISO dates and times as seconds."""
-        if not (_is_text(column) and re.match(r"\d{4}-\d\d-\d\d", column.cells.iloc[rows[0]])):
+        if not (column.is_text and re.match(r"\d{4}-\d\d-\d\d", column.text.iloc[rows[0]])):
             return self.scalars(column, rows).astype(np.float64)
-        text = column.cells.iloc[rows]
+        text = column.text.iloc[rows]
         times = import_pandas().to_datetime(text, format="ISO8601", utc=True, errors="coerce")
         self.require(times.notna().to_numpy(), column, rows, "is not a date and time in ISO form")
         return (times - times.iloc[0]).dt.total_seconds().to_numpy(np.float64)
 
     def holds_labels(self, column: Column, rows: Rows) -> bool:
         """Whether the column is text in which no cell is a number."""
-        if not _is_text(column):
+        if not column.is_text:
             return False
-        distinct = column.cells.iloc[rows].drop_duplicates()
+        distinct = column.text.iloc[rows].drop_duplicates()
         return not any(map(_LIKE_A_NUMBER.fullmatch, distinct))
 
     def labels(self, column: Column, rows: Rows) -> Labels:
         """The cells as they are written. Two spellings of what may be one label are an error."""
-        if not _is_text(column):
+        if not column.is_text:
             values, codes = np.unique(self.scalars(column, rows), return_inverse=True)
             return Labels(values.tolist(), codes)
         self.require(~self.empty(column, rows), column, rows, "stands for a missing value")
-        codes, written = column.cells.iloc[rows].factorize()
+        codes, written = column.text.iloc[rows].factorize()
         # Labels that look the same are the same, however their accents and spaces are encoded.
         shown = [" ".join(unicodedata.normalize("NFC", x).split()) for x in written.tolist()]
         labels, merged = np.unique(np.array(shown, object), return_inverse=True)
@@ -117,8 +118,8 @@ class CellReader:
             return
         bad = np.flatnonzero(~good.reshape(len(rows), -1).all(axis=1))
         first = bad[rows[bad].argmin()]
-        if _is_text(column):
-            value = column.cells.iloc[rows[first]]
+        if column.is_text:
+            value = column.text.iloc[rows[first]]
             shown = repr(value if len(value) <= 40 else value[:40] + "…")
         else:
             value = shown = np.ravel(column.cells[rows[first]])[np.argmin(good[first])].item()
@@ -138,9 +139,9 @@ class CellReader:
 
     def _parsed(self, column: Column, rows: Rows) -> NDArray:
         """The cells as numbers, with NaN for those that are none."""
-        if isinstance(column.cells, np.ndarray):
+        if not column.is_text:
             return column.cells[rows]
-        text = column.cells.iloc[rows]
+        text = column.text.iloc[rows]
         if self._decimal_mark == ".":
             with contextlib.suppress(ValueError):  # Plain numbers need none of the work below.
                 return _floats(text)
@@ -178,10 +179,6 @@ def plain_spelling(label: object) -> str:
     return whole[1] if (whole := re.fullmatch(r"0*(\d+)([.,]0+)?", plain)) else plain
 
 
-def _is_text(column: Column) -> bool:
-    return not isinstance(column.cells, np.ndarray)
-
-
 def _matches(text: "pd.Series", pattern: str) -> NDArray[np.bool_]:
     return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
 
@@ -193,27 +190,27 @@ def _floats(text: "pd.Series") -> NDArray[np.float64]:
 
 def _decimal_mark(table: Table, columns: list[Column]) -> str:
     """The mark that some number shows to be the decimal one; 1,234 alone shows nothing."""
-    has_commas = any(column.cells.str.contains(",", regex=False).any() for column in columns)
+    has_commas = any(column.text.str.contains(",", regex=False).any() for column in columns)
     if not has_commas and table.separator != ";":
         return "."
     shown: dict[str, tuple[Column, int]] = {}
     unsure = None
     for column in columns:
-        either = _matches(column.cells, _EITHER)
+        either = _matches(column.text, _EITHER)
         if either.any() and unsure is None:
             unsure = column, int(either.argmax())
         for mark, other in (".,", ",."):
             if mark not in shown:
                 pattern = f"[-+−]?(?:[0-9{other}]|{_SPACES})*[{mark}][0-9]+([eE][-+]?[0-9]+)? ?%?"
-                if (sure := _matches(column.cells, pattern) & ~either).any():
+                if (sure := _matches(column.text, pattern) & ~either).any():
                     shown[mark] = column, int(sure.argmax())
     if len(shown) == 2:
         (first, first_row), (column, row) = sorted(shown.values(), key=lambda cell: cell[1])
         raise table.error(
             row,
             column,
-            f"{column.cells.iloc[row]!r} has another decimal mark than the "
-            f"{first.cells.iloc[first_row]!r} in row {table.row_numbers[first_row]} of "
+            f"{column.text.iloc[row]!r} has another decimal mark than the "
+            f"{first.text.iloc[first_row]!r} in row {table.row_numbers[first_row]} of "
             f"{first.name!r}; use one mark throughout",
         )
     if unsure and not shown:
@@ -221,7 +218,7 @@ def _decimal_mark(table: Table, columns: list[Column]) -> str:
         raise table.error(
             row,
             column,
-            f"the mark in {column.cells.iloc[row]!r} may be decimal or may group thousands; save "
+            f"the mark in {column.text.iloc[row]!r} may be decimal or may group thousands; save "
             "the numbers without grouping, or with other than three decimals",
         )
     return next(iter(shown), ".")

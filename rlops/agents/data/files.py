@@ -58,13 +58,13 @@ def read_text(path: Path, has_role: HasRole) -> Table:
     header = _find_header(lines, has_role)
     _check_title(path, lines[: header.line], header, has_role)
     texts = _read_columns(path, data, header)
-    filled = np.array([(text != "").to_numpy(bool) for text in texts])
+    filled = np.stack([(text != "").to_numpy(bool) for text in texts])
     row_numbers = np.arange(filled.shape[1]) + header.line + 2
     if filled[-1].any():
         raise _too_wide(path, row_numbers[filled[-1].argmax()], header)
-    kept = filled.any(axis=0)
+    kept = np.logical_or.reduce(filled)
     if not filled[-2, kept].all():
-        complete = filled[:-1][list(map(has_role, header.names))].all(axis=0)
+        complete = np.logical_and.reduce(filled[:-1][list(map(has_role, header.names))])
         _check_lengths(path, _from_line(data, header.line), header, kept, complete)
 
     columns = [

@@ -32,6 +32,15 @@ class Column(NamedTuple):
     name: str
     cells: Cells = np.zeros(0)
 
+    @property
+    def is_text(self) -> bool:
+        return not isinstance(self.cells, np.ndarray)
+
+    @property
+    def text(self) -> "pd.Series":
+        assert self.is_text
+        return self.cells
+
 
 @dataclasses.dataclass
 class Table:
@@ -119,8 +128,8 @@ def _cells(values: ArrayLike, name: str, source: str) -> Cells:
         )
     if array.dtype.kind not in "biuf":
         return _frame_cells(import_pandas().Series(list(array) if array.ndim > 1 else array))
-    if np.ma.is_masked(values):
-        return np.where(np.ma.getmaskarray(values), np.nan, array)
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        return np.where(values.mask, np.nan, array)
     return array
 
 
