@@ -7,13 +7,16 @@ from collections.abc import Sequence
 
 from rlops._core.storage import StorageError
 from rlops.agents.errors import RunError
-from rlops.cli import compare, doctor, evaluate, inspect, record, train
+from rlops.cli import compare, doctor, evaluate, export, inspect, record, train
 
-_MODULES = train, evaluate, inspect, record, compare, doctor
+_MODULES = train, evaluate, inspect, record, export, compare, doctor
 _COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 # The commands import these only when they run, so that help and `doctor` work without them.
-_AGENTS_EXTRA = {"filelock", "gymnasium", "matplotlib", "PIL", "scipy", "sonnet", "tqdm", "yaml"}
-_VIDEO_EXTRA = {"imageio_ffmpeg", "pygame"}
+_EXTRAS = {
+    "agents": {"filelock", "gymnasium", "matplotlib", "PIL", "scipy", "sonnet", "tqdm", "yaml"},
+    "onnx": {"onnx", "onnxruntime", "tf2onnx"},
+    "video": {"imageio_ffmpeg", "pygame"},
+}
 _INTERRUPTED = 130
 
 
@@ -39,9 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = str(error)
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
-        if package not in _AGENTS_EXTRA | _VIDEO_EXTRA:
+        extra = next((name for name in _EXTRAS if package in _EXTRAS[name]), None)
+        if extra is None:
             raise
-        extra = "video" if package in _VIDEO_EXTRA else "agents"
         message = (
             f"{error.name} is missing. Install rlops with its {extra} extra; in a checkout, "
             f'pip install ".[{extra}]".'

@@ -11,13 +11,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from rlops.agents import PPO, Environments, OffPolicyAgent, Settings, train
+from rlops.agents import PPO, Environments, OffPolicyAgent, Run, Settings, train
 from rlops.agents.environments import evaluation
 from rlops.agents.environments.make import EnvMaker
 from rlops.agents.environments.serial import SerialEnvs
 from rlops.agents.policies.base import Policy
 from rlops.agents.training.checkpoints import RunDirectory
-from rlops.agents.training.config import agent_class
+from rlops.agents.training.config import agent_class, new_config
 
 # Compiling would take far longer than these runs do. The tests that learn something use XLA.
 SMALL = {"width": 8, "depth": 1, "num_envs": 2, "unroll": 8, "xla": False}
@@ -80,7 +80,7 @@ class Shaped(gym.Env):
             ),
             "unbounded": (spaces.Box(-1, 1, (2,)), spaces.Box(-np.inf, np.inf, (2,))),
             "buttons": (spaces.Box(-1, 1, (2,)), spaces.MultiBinary(3)),
-            "mixed": (spaces.Box(-1, 1, (2,)), spaces.Tuple([spaces.Discrete(2)] * 2)),
+            "mixed": (spaces.Box(-1, 1, (2,)), spaces.Tuple([spaces.Discrete(2), spaces.Text(2)])),
             "text": (spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)),
         }[kind]
 
@@ -131,6 +131,13 @@ gym.register("Shaped-v0", Shaped, max_episode_steps=5, disable_env_checker=True)
 def make_env(source, options=(), settings=None):
     """By default with flat observations."""
     return EnvMaker(source, dict(options), settings or Settings(structured_observations=False))()
+
+
+def new_run(agent, make, *, network=None, sample=False, **settings):
+    """An untrained run in the environment that `make` gives."""
+    choices = {"agent": agent, "env": "tests:make", "sample": sample}
+    config = new_config(choices | {"settings": {"width": 8} | settings})
+    return Run(config, env=make, network=network)
 
 
 def serial(make, count, rng):

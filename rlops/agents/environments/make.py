@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
 
 import rlops.agents.regulator  # noqa: F401 (registers it with Gymnasium)
 from rlops.agents.environments import atari, minatar, wrappers
+from rlops.agents.environments.actions import check_actions, plain_space, with_plain_actions
 from rlops.agents.environments.masks import LegalActions
 from rlops.agents.environments.spaces import ActionSpace
 from rlops.agents.errors import RunError
@@ -101,6 +101,9 @@ class EnvMaker:
                 f"An observation of {name} is past the limit of {_MOST_ARRAYS:,} arrays and "
                 f"{_MOST_INPUTS:,} numbers, where each value of a choice counts as one."
             )
+        if plain_space(env.action_space) is not env.action_space:
+            _checked_parts(env.action_space, f"The action of {name}")
+            check_actions(env.action_space, f"The action of {name}")
 
         if callable(self.source) or not type(env.unwrapped).__module__.startswith(_SEEDED_PACKAGES):
             env = wrappers.OwnGenerators(env)
@@ -119,10 +122,10 @@ class EnvMaker:
             # The stack keeps what it is given, and an environment may write into the same array.
             env = gym.wrappers.TransformObservation(env, copy.deepcopy, None)
             env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
-        return _with_plain_actions(env)
+        return with_plain_actions(env)
 
 
-def raw_action_space(env: gym.Env) -> ActionSpace:
+def raw_action_space(env: gym.Env) -> gym.Space:
     """The action space that an environment from `EnvMaker` has beneath its wrappers."""
     return env.get_wrapper_attr("raw_action_space")
 
@@ -140,18 +143,3 @@ def _checked_parts(space: gym.Space, what: str, depth: int = 0) -> list[gym.Spac
             "out with gymnasium.wrappers.FilterObservation, or encode it as a Box."
         )
     return [space]
-
-
-def _with_plain_actions(env: gym.Env) -> gym.Env:
-    raw, transform = env.action_space, functools.partial(gym.wrappers.TransformAction, env)
-    if isinstance(raw, spaces.Discrete) and raw.start != 0:
-        return transform(lambda a: a + int(raw.start), spaces.Discrete(raw.n))
-    if isinstance(raw, spaces.MultiDiscrete) and (len(raw.shape) != 1 or raw.start.any()):
-        counts = spaces.MultiDiscrete(raw.nvec.ravel())
-        return transform(lambda a: np.reshape(a, raw.shape).astype(raw.dtype) + raw.start, counts)
-    if isinstance(raw, spaces.MultiBinary) and len(raw.shape) != 1:
-        flat = spaces.MultiBinary(spaces.flatdim(raw))
-        return transform(lambda a: np.reshape(a, raw.shape), flat)
-    if isinstance(raw, spaces.Box) and len(raw.shape) != 1:
-        return transform(lambda a: np.reshape(a, raw.shape), spaces.flatten_space(raw))
-    return env

@@ -6,10 +6,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rlops.agents.environments.actions import plain_space
 from rlops.agents.environments.spaces import choice_sizes
 from rlops.agents.errors import RunError
+from rlops.agents.policies.actions import MASK_KEY, mask_parts
 
-MASK_KEY = "action_mask"
 _METHOD = "action_masks"
 
 
@@ -28,7 +29,7 @@ class LegalActions(gym.Wrapper):
 
     def __init__(self, env: gym.Env, name: str) -> None:
         super().__init__(env)
-        self._name, sizes = name, choice_sizes(env.action_space)
+        self._name, sizes = name, choice_sizes(plain_space(env.action_space))
         if not sizes:
             raise RunError(
                 f"A mask needs discrete actions, and {name} has {env.action_space}. Set "
@@ -40,16 +41,16 @@ class LegalActions(gym.Wrapper):
         self, *, seed: int | None = None, options: dict[str, object] | None = None
     ) -> tuple[object, dict[str, object]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        legal = self._checked(given_mask(self.env, observation, info), ended=False)
-        return observation, {**info, MASK_KEY: legal}
+        return observation, {**info, MASK_KEY: self._checked(observation, info, ended=False)}
 
     def step(self, action: object) -> tuple[object, float, bool, bool, dict[str, object]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        legal = self._checked(given_mask(self.env, observation, info), terminated or truncated)
+        legal = self._checked(observation, info, terminated or truncated)
         return observation, float(reward), terminated, truncated, {**info, MASK_KEY: legal}
 
-    def _checked(self, given: object, ended: bool) -> np.ndarray:
+    def _checked(self, observation: object, info: Mapping[str, object], ended: bool) -> np.ndarray:
         """Nothing is done once an episode has `ended`, so there it may be empty or missing."""
+        given = given_mask(self.env, observation, info)
         if given is None and ended:
             return np.ones(self._size, bool)
         if given is None:
@@ -57,7 +58,7 @@ class LegalActions(gym.Wrapper):
                 f'{self._name} gave no info["{MASK_KEY}"] and has no {_METHOD}(). It must give a '
                 "mask on a reset and on every step, unless action_masks is false."
             )
-        flags = _side_by_side(given)
+        flags = self._side_by_side(given)
         if flags.size != self._size or not ((flags == 0) | (flags == 1)).all():
             pairs = isinstance(self.action_space, spaces.MultiBinary)
             raise RunError(
@@ -66,14 +67,19 @@ class LegalActions(gym.Wrapper):
                 f"{' '.join(repr(given).split())[:80]}."
             )
         legal = flags.astype(bool)
+        # A policy reads the observed mask, so that must be the one that it learns under.
+        observed = observation.get(MASK_KEY, given) if isinstance(observation, Mapping) else given
+        if not (ended or observed is given or np.array_equal(self._side_by_side(observed), legal)):
+            raise RunError(
+                f'{self._name} gives two masks that differ: observation["{MASK_KEY}"], and that of '
+                f"its info or of {_METHOD}(). Make them the same, or rename the first."
+            )
         if np.logical_or.reduceat(legal, self._starts).all():
             return legal
         if not ended:
             raise RunError(f"{self._name} allows no action, though its episode has not ended.")
         return np.ones(self._size, bool)
 
-
-def _side_by_side(mask: object) -> np.ndarray:
-    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([_side_by_side(part) for part in mask])
-    return np.asarray(mask).ravel()
+    def _side_by_side(self, mask: object) -> np.ndarray:
+        parts = [np.ravel(part) for part in mask_parts(mask, self.action_space)]
+        return np.concatenate(parts) if parts else np.zeros(0)

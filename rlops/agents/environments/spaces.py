@@ -9,11 +9,46 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from rlops._core.types import TensorLike
+from rlops.agents.policies import actions
 from rlops.agents.policies.batching import SpecNest
+
+
+class MixedActions(gym.Space[np.ndarray]):
+    """The flat form of a `Dict` or a `Tuple` of discrete and `Box` actions.
+
+    An action is one float32 vector: a member of `choices`, and then one of `numbers`.
+    """
+
+    def __init__(self, choices: spaces.MultiDiscrete, numbers: spaces.Box) -> None:
+        super().__init__((choices.shape[0] + numbers.shape[0],), np.float32)
+        self.choices, self.numbers = choices, numbers
+
+    def seed(self, seed: int | None = None) -> int:
+        """Seeds both halves."""
+        return self.numbers.seed(self.choices.seed(seed) // 2)  # type: ignore[operator, return-value]
+
+    def sample(self, mask: None = None, probability: None = None) -> np.ndarray:
+        """A random action."""
+        return np.concatenate([self.choices.sample(mask), self.numbers.sample()], dtype=np.float32)
+
+    def contains(self, x: object) -> bool:
+        """Whether `x` is such a vector."""
+        if not (isinstance(x, np.ndarray) and x.shape == self.shape):
+            return False
+        choices, numbers = np.split(x, self.choices.shape)
+        return bool((choices % 1 == 0).all()) and (
+            choices.astype(int) in self.choices and numbers in self.numbers
+        )
+
+    def __repr__(self) -> str:
+        return f"MixedActions({self.choices}, {self.numbers})"
+
 
 #: An array or a tensor, or dicts and tuples of them, as the observation space has it.
 Observation: TypeAlias = TensorLike
-ActionSpace: TypeAlias = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box
+ActionSpace: TypeAlias = (
+    spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box | MixedActions
+)
 SpaceNest: TypeAlias = "gym.Space | dict[str, SpaceNest] | tuple[SpaceNest, ...]"
 
 _Nest = TypeVar("_Nest")
@@ -47,12 +82,10 @@ def array_spaces(space: gym.Space) -> SpaceNest:
 
 
 def choice_sizes(space: gym.Space) -> list[int]:
-    """How many values each entry of an action can take; none for a space that is not discrete."""
-    if isinstance(space, spaces.Discrete):
-        return [int(space.n)]
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.nvec.ravel().tolist()
-    return [2] * spaces.flatdim(space) if isinstance(space, spaces.MultiBinary) else []
+    """How many values each discrete entry of an agent's action can take."""
+    if isinstance(space, MixedActions):
+        space = space.choices
+    return actions.choice_sizes(space) if isinstance(space, ActionSpace) else []
 
 
 def observation_spec(space: gym.Space) -> SpecNest:

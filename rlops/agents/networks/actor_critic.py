@@ -14,7 +14,7 @@ from rlops.agents.settings import Settings
 
 
 class Actor(tf.Module):
-    """A softmax policy over the legal discrete actions, or a diagonal Gaussian for a `Box`."""
+    """A softmax policy over the legal discrete actions, a diagonal Gaussian, or both."""
 
     def __init__(
         self,

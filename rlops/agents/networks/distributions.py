@@ -1,4 +1,4 @@
-"""Distributions over actions: one choice or several, with illegal ones ruled out, or a Gaussian."""
+"""Distributions over actions: choices, with illegal ones ruled out, a Gaussian, or both."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from gymnasium import spaces
 import rlops
 from rlops._core.types import TensorLike
 from rlops.agents._xla.graphs import IN_RANGE
-from rlops.agents.environments.spaces import ActionSpace, choice_sizes
+from rlops.agents.environments.spaces import ActionSpace, MixedActions, choice_sizes
 from rlops.agents.networks.scaling import ActionScaling, float32_bounds
 from rlops.agents.settings import Settings
 
@@ -24,10 +24,12 @@ class Choice:
     def choose(
         self, logits: tf.Tensor, seed: tf.Tensor | None, legal: TensorLike = None
     ) -> tf.Tensor:
-        """The most likely actions, or with a `seed` random ones."""
+        """The most likely actions, or with a `seed` random ones; −1 where there is none."""
+        scores = self._legal_logits(logits, legal)
+        action = tf.argmax(scores, axis=-1, output_type=tf.int32)
         if seed is not None:
-            return tf.cast(self.sample(logits, seed, legal), tf.int32)
-        return tf.argmax(self._legal_logits(logits, legal), axis=-1, output_type=tf.int32)
+            action = tf.cast(self.sample(logits, seed, legal), tf.int32)
+        return tf.where(tf.reduce_any(tf.math.is_nan(scores), axis=-1), -1, action)
 
     def sample(self, logits: tf.Tensor, seed: tf.Tensor, legal: TensorLike = None) -> tf.Tensor:
         """Random actions."""
@@ -126,7 +128,56 @@ class Gaussian(tf.Module):
         return tf.broadcast_to(rlops.gaussian_entropy(self.log_std), tf.shape(mean)[:1])
 
 
-def action_distribution(space: ActionSpace, settings: Settings) -> Gaussian | Choice:
+class Mixed(tf.Module):
+    """`Choices` and a `Gaussian` that are independent, with outputs and actions side by side.
+
+    Actions are float32 `[B, N + D]`. Masks and `probs` are those of the choices alone.
+    """
+
+    def __init__(self, space: MixedActions, settings: Settings) -> None:
+        super().__init__()
+        self.choices, self.gaussian = (
+            Choices(choice_sizes(space)),
+            Gaussian(space.numbers, settings),
+        )
+        self.size, self.mask_size = self.choices.size + self.gaussian.size, self.choices.size
+        self._count = space.choices.shape[0]
+
+    def choose(
+        self, output: tf.Tensor, seed: tf.Tensor | None, legal: TensorLike = None
+    ) -> tf.Tensor:
+        """The most likely actions, or with a `seed` random ones."""
+        logits, mean = self._split(output)
+        first, second = (None, None) if seed is None else tf.unstack(tf.random.split(seed))
+        choices = self.choices.choose(logits, first, legal)
+        return tf.concat([tf.cast(choices, tf.float32), self.gaussian.choose(mean, second)], 1)
+
+    def sample(self, output: tf.Tensor, seed: tf.Tensor, legal: TensorLike = None) -> tf.Tensor:
+        """Random actions, whose numbers may lie outside their box."""
+        (logits, mean), (first, second) = self._split(output), tf.unstack(tf.random.split(seed))
+        choices = self.choices.sample(logits, first, legal)
+        return tf.concat([tf.cast(choices, tf.float32), self.gaussian.sample(mean, second)], 1)
+
+    def log_prob(self, output: tf.Tensor, action: tf.Tensor, legal: TensorLike = None) -> tf.Tensor:
+        """`[B]`: the log-probability of the choices plus the log-density of the numbers."""
+        logits, mean = self._split(output)
+        choices, numbers = tf.cast(action[:, : self._count], tf.int32), action[:, self._count :]
+        return self.choices.log_prob(logits, choices, legal) + self.gaussian.log_prob(mean, numbers)
+
+    def entropy(self, output: tf.Tensor, legal: TensorLike = None) -> tf.Tensor:
+        """`[B]` entropies."""
+        logits, mean = self._split(output)
+        return self.choices.entropy(logits, legal) + self.gaussian.entropy(mean)
+
+    def probs(self, output: tf.Tensor, legal: TensorLike = None) -> tf.Tensor:
+        """`[B, mask_size]` probabilities of the choices."""
+        return self.choices.probs(self._split(output)[0], legal)
+
+    def _split(self, output: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return output[:, : self.mask_size], output[:, self.mask_size :]
+
+
+def action_distribution(space: ActionSpace, settings: Settings) -> Gaussian | Choice | Mixed:
     """What turns its `size` outputs of a network into actions of `space`.
 
     It has `sample(outputs, seed, legal)`, `log_prob(outputs, action, legal)` and
@@ -134,6 +185,8 @@ def action_distribution(space: ActionSpace, settings: Settings) -> Gaussian | Ch
     """
     if isinstance(space, spaces.Box):
         return Gaussian(space, settings)
+    if isinstance(space, MixedActions):
+        return Mixed(space, settings)
     sizes = choice_sizes(space)
     if isinstance(space, spaces.MultiBinary):
         return Switches(len(sizes))

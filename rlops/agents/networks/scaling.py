@@ -8,6 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from rlops.agents._xla.graphs import IN_RANGE
+from rlops.agents.policies.actions import float32_bounds
 from rlops.agents.settings import Settings
 
 #: A bound beyond this, such as 1e30, is a way of writing that there is none.
@@ -85,7 +86,7 @@ class ActionBounds:
     """The affine map between a bounded `Box` and [−1, 1]."""
 
     #: What `fits` checks, in words.
-    NEEDED = f"bounded (within ±{LARGEST_BOUND:g}), real-valued Box"
+    NEEDED = f"bounded (within ±{LARGEST_BOUND:g}) Box"
 
     def __init__(self, space: spaces.Box) -> None:
         self.low, self.high = float32_bounds(space)
@@ -110,14 +111,6 @@ class ActionBounds:
         return tf.clip_by_value(action + self.radius * noise, self.low, self.high)
 
 
-def float32_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """`low` and `high`, rounded inwards, so that an action on one of them is in the box."""
-    with np.errstate(over="ignore"):
-        low, high = space.low.astype(np.float32), space.high.astype(np.float32)
-    low = np.where(low < space.low, np.nextafter(low, high), low)
-    return low, np.where(high > space.high, np.nextafter(high, low), high)
-
-
 def _height_axis(space: gym.Space, settings: Settings) -> int | None:
     """The first of an image's two axes of space, or None where it is no image."""
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
@@ -137,7 +130,9 @@ def _one_hot(x: tf.Tensor, space: spaces.Discrete | spaces.MultiDiscrete) -> tf.
     """`[B, ...]` choices as `[B, sum of their sizes]`."""
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     index = tf.reshape(tf.cast(x, tf.int64) - np.int64(space.start), [-1, sizes.size])
-    padded = tf.reshape(tf.one_hot(index, sizes.max()), [-1, sizes.size * sizes.max()])
+    # Not `tf.one_hot`, whose counterpart in ONNX counts a negative index from the end.
+    is_hot = tf.equal(index[:, :, None], np.arange(sizes.max(), dtype=np.int64))
+    padded = tf.reshape(tf.cast(is_hot, tf.float32), [-1, sizes.size * sizes.max()])
     is_real = np.arange(sizes.max()) < sizes[:, None]
     if is_real.all():
         return padded

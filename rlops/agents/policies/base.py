@@ -1,6 +1,7 @@
 """What every policy shares: its observations, its units and its export."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
@@ -10,15 +11,17 @@ from rlops._core.checking.shapes import Sizes
 from rlops._core.interop import networks
 from rlops._core.storage import PathLike
 from rlops._core.types import TensorLike
-from rlops.agents.policies import batching
+from rlops.agents.policies import actions, batching
+from rlops.agents.policies.actions import MASK_KEY, RawAction
 from rlops.agents.policies.batching import SpecNest
 from rlops.agents.policies.export import NEEDS_MASK, Interface, export_policy
+from rlops.agents.policies.portable.files import is_model_file, write_model
+from rlops.agents.policies.portable.tracing import trace_acting
 
 if TYPE_CHECKING:
-    from gymnasium import spaces
+    from gymnasium import Space
 
 NetworkFunction: TypeAlias = Callable[..., TensorLike]
-RawSpace: TypeAlias = "spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box"
 _Policy = TypeVar("_Policy", bound="Policy")
 
 
@@ -33,7 +36,7 @@ class Policy:
     """Base of the policies. A subclass adds `act` and names what an export holds."""
 
     #: The Gymnasium space that `env_action` answers in. A run sets it on its policy.
-    action_space: "RawSpace | None" = None
+    action_space: "Space | None" = None
     #: After training from a table: the logged whole number or label that each action stands for.
     action_values: tuple[int | str, ...] | None = None
     #: For a stochastic policy: how it draws actions. It does so in `act` if it `samples`.
@@ -46,6 +49,7 @@ class Policy:
     _state_spec: SpecNest | None = None
     _mask_size: int | None = None
     _needs_mask = False
+    _observes_mask = False
     _reward_scale: Callable[[], tf.Tensor] | None = None
 
     def __init__(
@@ -70,10 +74,12 @@ class Policy:
         return (self._raw_action(action), *state) if state else self._raw_action(action)
 
     def export(self, directory: PathLike, *, observation_spec: SpecNest | None = None) -> None:
-        """Writes a SavedModel, normaliser included, that runs with TensorFlow alone.
+        """Writes the policy, normaliser included, for use without rlops.
 
-        `tf.saved_model.load(directory)` has this policy's methods. The directory appears whole or
-        not at all; it may replace an earlier export, and nothing else.
+        By default that is a SavedModel: `tf.saved_model.load(directory)` has this policy's methods.
+        A name that ends in `.onnx` or `.tflite` gets a model of that format, which holds only
+        `env_action` for a batch. Either appears whole or not at all; it may replace an earlier
+        export, and nothing else.
 
         Args:
           directory: where to write.
@@ -91,14 +97,39 @@ class Policy:
             )
         policy = copy.copy(self)
         policy._spec = spec
+        if is_model_file(directory):
+            policy._export_model(directory)
+        else:
+            policy._export_saved_model(directory)
+
+    def _export_saved_model(self, directory: PathLike) -> None:
         methods = {
             name: arguments.replace("[seed]", "seed" * self.samples).split()
             for name, arguments in self._exported.items()
             if name != "env_action" or self.action_space is not None
         }
         methods |= {} if self._state_spec is None else {"initial_state": ["batch_size"]}
-        interface = Interface(methods, spec, self._state_spec, self._mask_size, self._needs_mask)
-        export_policy(directory, policy, interface)
+        observed = self._observed_mask if self._observes_mask else None
+        masks = self._mask_size, self._needs_mask, observed
+        interface = Interface(methods, self._spec, self._state_spec, *masks)
+        export_policy(directory, self, interface)
+
+    def _export_model(self, path: PathLike) -> None:
+        if self.samples:
+            raise ValueError(
+                "export: this policy draws its actions at random, which ONNX and TFLite cannot do "
+                "from a seed. Export a SavedModel, or the most likely actions: by --no-sample, or "
+                "after policy.samples = False."
+            )
+        mask_size = self._mask_size if self._needs_mask and not self._observes_mask else None
+        specs = self._spec, self._state_spec, mask_size
+        write_model(path, lambda: trace_acting(self._portable_act, *specs))
+
+    def _portable_act(self, *inputs: TensorLike, **mask: tf.Tensor) -> tuple[TensorLike, ...]:
+        """`env_action`, for runtimes that raise no error and whose activations may hide a NaN."""
+        action, _, *state = self.act(*inputs, **mask)
+        action, *state = batching.spoil_unless_finite(inputs, [action, *state])
+        return self._raw_action(action, float32=True), *state
 
     def _declared_spec(self) -> tf.TensorSpec | None:
         # A Sequential that was built by its first call knows its input only from then on.
@@ -117,26 +148,27 @@ class Policy:
             return values
         return values * tf.cast(self._reward_scale(), values.dtype)
 
-    def _require_mask(self, mask: TensorLike) -> None:
-        if mask is None and self._needs_mask:
+    def _mask(self, observations: TensorLike, given: TensorLike) -> TensorLike:
+        """The mask to act under: the one `given`, or else that of the observations."""
+        if given is not None or not self._needs_mask:
+            return given
+        if not self._observes_mask:
             raise ValueError(NEEDS_MASK)
+        return self._observed_mask(observations)
 
-    def _raw_action(self, action: tf.Tensor) -> tf.Tensor:
-        space = self.action_space
+    def _observed_mask(self, observations: TensorLike) -> tf.Tensor:
+        name = f"{type(self).__name__}: observations"
+        batch = batching.as_batch(observations, self._spec, name)[0]
+        parts = actions.mask_parts(batch[MASK_KEY], self.action_space)
+        flat = [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in parts]
+        return tf.concat([tf.cast(x, tf.float32) for x in flat], axis=1)
+
+    def _raw_action(self, action: tf.Tensor, *, float32: bool = False) -> RawAction:
         if self.action_values is not None:
-            dtype = tf.string if isinstance(self.action_values[0], str) else tf.int64
-            return tf.gather(tf.constant(self.action_values, dtype), action)
-        if space is None:
+            return actions.logged_value(action, self.action_values)
+        if self.action_space is None:
             return action
-        action = tf.cast(action, space.dtype)
-        if space.shape or hasattr(space, "low"):  # All but `Discrete` come as a vector.
-            shape = tf.concat([tf.shape(action)[:-1], tf.constant(space.shape, tf.int32)], 0)
-            action = tf.reshape(action, shape)
-        if hasattr(space, "start"):
-            return action + space.start
-        if hasattr(space, "low") and hasattr(space, "high"):
-            return tf.minimum(tf.maximum(action, space.low), space.high)
-        return action
+        return actions.raw_action(action, self.action_space, float32=float32)
 
     def _check_output(
         self, output: TensorLike, batch: tf.Tensor, name: str, axes: str
@@ -157,7 +189,7 @@ class Policy:
 def for_environment(
     policy: _Policy,
     spec: SpecNest,
-    action_space: RawSpace,
+    action_space: "Space",
     *,
     normalizer: NetworkFunction | None,
     reward_scale: Callable[[], tf.Tensor] | None,
@@ -177,4 +209,10 @@ def for_environment(
     policy.action_space, policy.samples = action_space, samples
     policy.action_values = None if action_values is None else tuple(action_values)
     policy._reward_scale, policy._needs_mask = reward_scale, needs_mask
+    if needs_mask:
+        policy._mask_size = sum(actions.choice_sizes(action_space))
+        observed = policy._spec.get(MASK_KEY) if isinstance(policy._spec, Mapping) else None
+        # With stacked frames, an observation holds several masks.
+        parts = tf.nest.flatten(actions.mask_parts(observed, action_space))
+        policy._observes_mask = sum(x.shape.num_elements() for x in parts) == policy._mask_size
     return policy

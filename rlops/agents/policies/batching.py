@@ -91,6 +91,21 @@ def check_rows(value: tf.Tensor, observations: tf.Tensor, name: str) -> tf.Tenso
     return sizes.check(f"{argument}, with one row for each observation,", "B ..._", value)
 
 
+def spoil_unless_finite(inputs: TensorLike, outputs: _Nest) -> _Nest:
+    """A nest of batches, with NaN or −1 in each row for which an input is not finite."""
+    floats = [x for x in tf.nest.flatten(inputs) if x.dtype.is_floating]
+    if not floats:
+        return outputs
+    rows = tf.concat([tf.reshape(x, [-1, x.shape[1:].num_elements()]) for x in floats], axis=1)
+    is_finite = tf.reduce_all(tf.abs(rows) < np.inf, axis=1)
+
+    def spoil(x: tf.Tensor) -> tf.Tensor:
+        none = tf.constant(np.nan if x.dtype.is_floating else -1, x.dtype)
+        return tf.where(tf.reshape(is_finite, [-1] + [1] * (x.shape.rank - 1)), x, none)
+
+    return tf.nest.map_structure(spoil, outputs)
+
+
 def with_fixed_rank(batch: tf.Tensor) -> tf.Tensor:
     """For TFLite, which loses a rank at each check of a shape, and then a batch axis of size 1."""
     item = batch.shape[1:]
@@ -107,10 +122,8 @@ def spread_scalar(mask: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
 
 
 @hide_from_autograph
-def mask_like(logits: tf.Tensor, mask: TensorLike) -> tf.Tensor | None:
+def mask_like(logits: tf.Tensor, mask: TensorLike) -> tf.Tensor:
     """An `[A]` or `[B, A]` mask with the shape of `logits`."""
-    if mask is None:
-        return None
     sizes = Sizes("act")
     sizes.check("logits", "B A", logits)
     mask = spread_scalar(tf.cast(_to_tensor(mask), tf.float32), logits)

@@ -75,7 +75,7 @@ class QPolicy(Policy):
         Returns:
           `action`, int32 `[]` or `[B]`, and `q_values`, `[A]` or `[B, A]`, illegal ones included.
         """
-        self._require_mask(legal_actions_mask)
+        legal_actions_mask = self._mask(observations, legal_actions_mask)
         batch, single = self._normalized_batch(observations)
         q_values = self._q_values(batch)
         action = _epsilon_greedy(q_values, epsilon, legal_actions_mask, seed)
@@ -213,7 +213,7 @@ class RecurrentQPolicy(Policy):
         seed: TensorLike = None,
     ) -> RecurrentOutput:
         """As `QPolicy.act`, from the `state` that `initial_state` or the last call gave."""
-        self._require_mask(legal_actions_mask)
+        legal_actions_mask = self._mask(observations, legal_actions_mask)
         batch, single = self._normalized_batch(observations)
         name = "RecurrentQPolicy: state"
         specs = tf.nest.flatten(self._state_spec)

@@ -17,6 +17,7 @@ from rlops._core.types import TensorLike
 from rlops.agents._xla.graphs import op_types
 from rlops.agents.policies.batching import SpecNest, unbatch_if, with_fixed_rank
 
+MASK = "legal_actions_mask"
 NEEDS_MASK = "This policy learned among the legal actions only. Pass legal_actions_mask."
 
 _KIND = "exported policy"
@@ -26,12 +27,11 @@ _MANIFEST = "assets.extra/rlops.npz"
 # What file browsers leave behind.
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.directory)")
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-_MASK = "legal_actions_mask"
 # The spec and default of each optional argument. A SavedModel's arguments are tensors, so a number
 # stands in for None.
 _OPTIONAL = {
     "epsilon": (tf.TensorSpec(None, tf.float32, "epsilon"), 0.0),
-    _MASK: (tf.TensorSpec(None, tf.float32, _MASK), 1.0),
+    MASK: (tf.TensorSpec(None, tf.float32, MASK), 1.0),
     "seed": (tf.TensorSpec(None, tf.int64, "seed"), tf.int64.min),
     "batch_size": (tf.TensorSpec([], tf.int32), -1),
 }
@@ -45,6 +45,7 @@ class Interface(NamedTuple):
     state: SpecNest | None
     mask_size: int | None  # None where the Q-values tell it.
     needs_mask: bool
+    observed_mask: Callable[[TensorLike], tf.Tensor] | None  # Reads it from the observations.
 
 
 class LoadedPolicy(Protocol):
@@ -62,7 +63,8 @@ def export_policy(directory: storage.PathLike, policy: object, interface: Interf
     with rlops.backend("graph"):
         serving = _serving_signatures(policy.act, interface)  # type: ignore[attr-defined]
         # An unknown rank lets one trace serve a single observation and a batch.
-        named = [tf.TensorSpec(None, s.dtype, name) for name, s in _named(interface.observation)]
+        parts = named_parts(interface.observation, "observations")
+        named = [tf.TensorSpec(None, spec.dtype, name) for name, spec in parts]
         specs = {name: spec for name, (spec, _) in _OPTIONAL.items()} | {
             "observations": tf.nest.pack_sequence_as(interface.observation, named),
             "state": tf.nest.map_structure(
@@ -71,7 +73,7 @@ def export_policy(directory: storage.PathLike, policy: object, interface: Interf
             "actions": tf.TensorSpec(None, serving["serving_default"].output_dtypes["action"]),
         }
         for name, arguments in interface.methods.items():
-            function = _on_tensors(getattr(policy, name), arguments, interface.needs_mask)
+            function = _on_tensors(getattr(policy, name), arguments, interface)
             setattr(module, name, _method(function, [specs[x] for x in arguments]))
         with storage.atomic_directory(directory) as partial:
             tf.saved_model.save(module, str(partial), signatures=serving)
@@ -107,7 +109,7 @@ def load_policy(directory: storage.PathLike) -> LoadedPolicy:
 
 
 def _on_tensors(
-    method: Callable[..., TensorLike], arguments: Sequence[str], needs_mask: bool
+    method: Callable[..., TensorLike], arguments: Sequence[str], interface: Interface
 ) -> Callable[..., TensorLike]:
     """`method`, with the defaults of `_OPTIONAL`."""
 
@@ -120,8 +122,11 @@ def _on_tensors(
         if "seed" in given:
             seed, fresh = given.pop("seed"), tf.random.uniform([], 0, tf.int64.max, tf.int64)
             keywords["seed"] = tf.where(tf.equal(seed, tf.int64.min), fresh, seed)
-        if needs_mask and _MASK in given:
-            tf.debugging.Assert(tf.rank(given[_MASK]) > 0, [NEEDS_MASK])
+        if interface.observed_mask and MASK in given:
+            mask, observed = given[MASK], interface.observed_mask(given["observations"])
+            given[MASK] = tf.cond(tf.rank(mask) > 0, lambda: mask, lambda: observed)
+        elif interface.needs_mask and MASK in given:
+            tf.debugging.Assert(tf.rank(given[MASK]) > 0, [NEEDS_MASK])
         return method(*given.values(), **keywords)
 
     kind, none = inspect.Parameter.POSITIONAL_OR_KEYWORD, (None, inspect.Parameter.empty)
@@ -192,7 +197,7 @@ def _serving_signatures(
     """`act` on a batch with flat, named tensors, as TensorFlow Serving and TFLite want."""
     state_specs = [] if interface.state is None else [interface.state]
     states = {f"state_{i}": spec for i, spec in enumerate(tf.nest.flatten(state_specs))}
-    observed = dict(_named(interface.observation))
+    observed = dict(named_parts(interface.observation, "observations"))
     items = (observed | states).items()
     inputs = {name: tf.TensorSpec([None, *x.shape], x.dtype, name) for name, x in items}
 
@@ -205,32 +210,32 @@ def _serving_signatures(
         return outputs | dict(zip(states, next_state, strict=True))
 
     trace = tf.function(serve).get_concrete_function
-    if _MASK not in interface.methods["act"]:
+    if MASK not in interface.methods["act"]:
         return {"serving_default": trace(**inputs)}
     plain = None if interface.needs_mask else trace(**inputs)
     # TFLite prepares its kernels for a size of 1 wherever a size is unknown.
     size = interface.mask_size
     if size is None:
-        any_size = plain or trace(**inputs, **{_MASK: tf.TensorSpec([None, None], name=_MASK)})
+        any_size = plain or trace(**inputs, **{MASK: tf.TensorSpec([None, None], name=MASK)})
         size = any_size.structured_outputs["q_values"].shape[-1]
-    masked = trace(**inputs, **{_MASK: tf.TensorSpec([None, size], tf.float32, _MASK)})
+    masked = trace(**inputs, **{MASK: tf.TensorSpec([None, size], tf.float32, MASK)})
     return {"serving_default": plain or masked, "serving_masked": masked}
 
 
-def _named(spec: SpecNest) -> list[tuple[str, tf.TensorSpec]]:
-    """Each array's spec in the order of `tf.nest`, with a name such as `observations_arm_0`.
+def named_parts(spec: SpecNest, name: str) -> list[tuple[str, tf.TensorSpec]]:
+    """Each part of a nest in the order of `tf.nest`, with a name such as `observations_arm_0`.
 
     Names that would be alike, such as those of the keys `v` and `V`, end in their position.
     """
 
     def paths(spec: SpecNest, name: str) -> Iterator[str]:
-        if not isinstance(spec, Mapping | tuple):
+        if not isinstance(spec, Mapping | tuple | list):
             yield re.sub(r"[^a-z0-9]", "_", name.lower())
             return
         for key in sorted(spec) if isinstance(spec, Mapping) else range(len(spec)):
             yield from paths(spec[key], f"{name}_{key}")  # type: ignore[index]
 
-    names = list(paths(spec, "observations"))
+    names = list(paths(spec, name))
     while len(set(names)) < len(names):
         names = [f"{x}_{i}" if names.count(x) > 1 else x for i, x in enumerate(names)]
     return list(zip(names, tf.nest.flatten(spec), strict=True))

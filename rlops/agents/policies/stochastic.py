@@ -1,10 +1,12 @@
 """The policies of actor-critics such as PPO, whose actor gives a distribution over actions."""
 
+import copy
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
 import tensorflow as tf
 
+from rlops._core.storage import PathLike
 from rlops._core.types import TensorLike
 from rlops.agents.policies import batching
 from rlops.agents.policies.actor_critic import ValueOutput, ValuePolicy
@@ -16,7 +18,10 @@ StepFunction: TypeAlias = Callable[[TensorLike, tf.Tensor], tuple[tf.Tensor, tf.
 
 
 class Distribution(Protocol):
-    """What `action_distribution` gives. One over discrete actions also has `probs`."""
+    """What `action_distribution` gives. One over discrete actions also has `probs`.
+
+    If only the first of its `size` outputs are logits, its `mask_size` says how many.
+    """
 
     size: int
 
@@ -37,7 +42,8 @@ class _Stochastic(Policy):
     _action_probs: Callable[..., tf.Tensor]
 
     def _use(self, distribution: Distribution, inputs: str) -> None:
-        self.sampler, self._mask_size = distribution.choose, distribution.size
+        self.sampler = distribution.choose
+        self._mask_size = getattr(distribution, "mask_size", distribution.size)
         self._probs = getattr(distribution, "probs", None)
         masked = f"{inputs} legal_actions_mask" if self._probs else inputs
         acting = f"{masked} [seed]"
@@ -54,13 +60,14 @@ class _Stochastic(Policy):
             raise AttributeError("Continuous actions have no action_probs.")
         return self._action_probs
 
-    def _legal(self, output: tf.Tensor, mask: TensorLike) -> tf.Tensor | None:
-        self._require_mask(mask)
-        return batching.mask_like(output, mask)
+    def _legal(
+        self, observations: TensorLike, output: tf.Tensor, mask: TensorLike
+    ) -> tf.Tensor | None:
+        mask = self._mask(observations, mask)
+        return None if mask is None else batching.mask_like(output[:, : self._mask_size], mask)
 
-    def _choose(self, output: tf.Tensor, mask: TensorLike, seed: TensorLike) -> tf.Tensor:
-        seed = batching.checked_seed(seed) if self.samples else None
-        return self.sampler(output, seed, self._legal(output, mask))
+    def _choose(self, output: tf.Tensor, legal: tf.Tensor | None, seed: TensorLike) -> tf.Tensor:
+        return self.sampler(output, batching.checked_seed(seed) if self.samples else None, legal)
 
 
 class StochasticPolicy(_Stochastic, ValuePolicy):
@@ -93,7 +100,8 @@ class StochasticPolicy(_Stochastic, ValuePolicy):
     ) -> ValueOutput:
         """The action, and V(s): `[]` or `[B]`. The mask and the seed are as in `QPolicy.act`."""
         batch, single = self._normalized_batch(observations)
-        action = self._choose(self.actor(batch), legal_actions_mask, seed)
+        output = self.actor(batch)
+        action = self._choose(output, self._legal(observations, output, legal_actions_mask), seed)
         return unbatch_if(ValueOutput(action, self._critic_values(batch)), single)
 
     def _action_probs(
@@ -102,7 +110,8 @@ class StochasticPolicy(_Stochastic, ValuePolicy):
         assert self._probs is not None
         batch, single = self._normalized_batch(observations)
         logits = self.actor(batch)
-        return unbatch_if(self._probs(logits, self._legal(logits, legal_actions_mask)), single)
+        legal = self._legal(observations, logits, legal_actions_mask)
+        return unbatch_if(self._probs(logits, legal), single)
 
 
 class RecurrentStochasticPolicy(_Stochastic):
@@ -112,6 +121,8 @@ class RecurrentStochasticPolicy(_Stochastic):
       step: from observations and a state to the actor's output, the values and the next state.
       distribution: from `action_distribution`.
       state_size: `S`, the length of one state.
+      actor: from observations and the actor's own state to its output and next state, and the
+        length of that state. With it, an ONNX or TFLite model holds nothing of the critic.
       observation_spec: as in `QPolicy`.
     """
 
@@ -123,10 +134,12 @@ class RecurrentStochasticPolicy(_Stochastic):
         distribution: Distribution,
         state_size: int,
         *,
+        actor: tuple[NetworkFunction, int] | None = None,
         observation_spec: SpecNest | None = None,
     ) -> None:
         super().__init__(step, observation_spec=observation_spec)
         self._state_spec = tf.TensorSpec([state_size], tf.float32)
+        self._actor = actor
         self._use(distribution, "observations state")
 
     def initial_state(self, batch_size: TensorLike = None) -> tf.Tensor:
@@ -143,7 +156,7 @@ class RecurrentStochasticPolicy(_Stochastic):
     ) -> RecurrentValueOutput:
         """Acts from the `state` that `initial_state` or the last call gave."""
         output, value, state, single = self._step(observations, state)
-        action = self._choose(output, legal_actions_mask, seed)
+        action = self._choose(output, self._legal(observations, output, legal_actions_mask), seed)
         return unbatch_if(RecurrentValueOutput(action, value, state), single)
 
     def value(self, observations: TensorLike, state: TensorLike) -> tf.Tensor:
@@ -156,7 +169,20 @@ class RecurrentStochasticPolicy(_Stochastic):
     ) -> tf.Tensor:
         assert self._probs is not None
         logits, _, _, single = self._step(observations, state)
-        return unbatch_if(self._probs(logits, self._legal(logits, legal_actions_mask)), single)
+        legal = self._legal(observations, logits, legal_actions_mask)
+        return unbatch_if(self._probs(logits, legal), single)
+
+    def _export_model(self, path: PathLike) -> None:
+        policy = copy.copy(self)
+        if self._actor is not None:
+            actor, size = self._actor
+
+            def step(batch: TensorLike, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
+                output, state = actor(batch, state)
+                return output, tf.zeros_like(output[:, 0]), state
+
+            policy.network, policy._state_spec = step, tf.TensorSpec([size], tf.float32)
+        Policy._export_model(policy, path)
 
     def _step(self, observations: TensorLike, state: TensorLike) -> tuple[tf.Tensor, ...]:
         batch, single = self._normalized_batch(observations)

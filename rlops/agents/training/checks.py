@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlops.agents.agent import Agent
-from rlops.agents.environments.make import EnvMaker
+from rlops.agents.environments.make import EnvMaker, raw_action_space
 from rlops.agents.environments.masks import given_mask
 from rlops.agents.environments.spaces import choice_sizes, zero_observations
 from rlops.agents.errors import RunError
@@ -58,7 +58,7 @@ def checked_config(config: RunConfig, code: UserCode, *, stop_at_given: bool) ->
         with make() as second:
             if second.unwrapped is env.unwrapped:
                 raise RunError(f"{make.name} must make a new environment at each call.")
-    _check_actions(kind, config, env.action_space)
+    _check_actions(kind, config, env)
     if isinstance(settings, OffPolicySettings):
         _check_replay_fits_in_memory(settings, env.observation_space)
 
@@ -114,12 +114,13 @@ def _refuse_statistics(env: gym.Env) -> None:
         env = env.env
 
 
-def _check_actions(kind: type[Agent], config: RunConfig, actions: gym.Space) -> None:
+def _check_actions(kind: type[Agent], config: RunConfig, env: gym.Env) -> None:
+    actions = env.action_space
     if not kind.fits(actions):
         others = ", ".join(name for name in AGENTS if agent_class(name).fits(actions))
         raise RunError(
             f"{config.agent} needs {kind.actions_needed} actions, but {config.env} has "
-            f"{' '.join(str(actions).split())}. "
+            f"{' '.join(str(raw_action_space(env)).split())}. "
             + (f"Agents that fit: {others}." if others else "No agent here fits.")
         )
     if max(sum(choice_sizes(actions)), math.prod(actions.shape or ())) > _MOST_ACTIONS:

@@ -1,0 +1,1 @@
+"""ONNX and TFLite models of how a policy acts, which run without TensorFlow."""
