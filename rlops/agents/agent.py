@@ -165,7 +165,7 @@ class OnPolicyAgent(Agent):
         then returns the next state too.
     """
 
-    actions_needed = "Discrete, MultiDiscrete, MultiBinary or real-valued Box"
+    actions_needed = "Discrete, MultiDiscrete, MultiBinary or Box (or a Dict or Tuple of those)"
     supports_masks = True
     recurrent_state_size = 0
 

@@ -57,7 +57,11 @@ class RecurrentPPO(agents.PPO):
         self.critic = agents.RecurrentNetwork(observation_space, 1, memory, settings, rng)
         self.recurrent_state_size = 4 * memory
         self.policy = agents.RecurrentStochasticPolicy(
-            self.step, distribution, 4 * memory, observation_spec=self.actor.torso.observation_spec
+            self.step,
+            distribution,
+            4 * memory,
+            actor=(self.actor, 2 * memory),
+            observation_spec=self.actor.torso.observation_spec,
         )
         return [self.actor, self.critic]
 
