@@ -27,6 +27,8 @@ def compile_function(
 ) -> Callable[..., _Result]:
     """`body`, from nests of NumPy arrays to the same. It is traced for each kind of input.
 
+    Called while another function is traced, it is a part of that one, on tensors.
+
     Args:
       body: TensorFlow code, as for a `tf.function` without AutoGraph.
       may_use_xla: is asked before each trace. What XLA cannot compile, or would change, runs as a
@@ -36,6 +38,8 @@ def compile_function(
     by_signature: dict[Hashable, _FlatFunction[_Result]] = {}
 
     def call(*args: object) -> _Result:
+        if tf.inside_function():
+            return body(*_map_given(lambda x: x if tf.is_tensor(x) else tf.constant(_as_array(x)), args))
         arrays: list[np.ndarray] = []
         signature = _signature(args, arrays)
         if known := by_signature.get(signature):

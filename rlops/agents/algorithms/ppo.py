@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017), on one machine or several."""
 
 import dataclasses
+import math
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ class PPO(agents.OnPolicyAgent):
 
     def rows(self, rollout: Rollout, rng: np.random.Generator) -> np.ndarray:
         """The rows of each minibatch of each epoch."""
-        size, settings = rollout.log_prob.size, self.settings
+        size, settings = math.prod(rollout.log_prob.shape), self.settings
         return agents.shuffled_rows(size, settings.batch_size, settings.epochs, rng)
 
     def _epochs(self, data: tuple[tf.Tensor, ...], rows: tf.Tensor, progress: tf.Tensor) -> Metrics:

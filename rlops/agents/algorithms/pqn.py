@@ -1,6 +1,7 @@
 """PQN (Gallici et al., 2024): Q(λ) on rollouts, with neither replay nor a target network."""
 
 import dataclasses
+import math
 
 import numpy as np
 import tensorflow as tf
@@ -65,7 +66,7 @@ class PQN(agents.OnPolicyAgent):
         return action, tf.math.log(rlops.batched_index(probs, action))
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
-        size, settings = rollout.log_prob.size, self.settings
+        size, settings = math.prod(rollout.log_prob.shape), self.settings
         rows = agents.shuffled_rows(size, settings.batch_size, settings.epochs, rng)
         return self._run_epochs(rollout.steps, rows, progress)
 

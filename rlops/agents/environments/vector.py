@@ -15,6 +15,7 @@ from rlops.agents.environments.processes import ProcessEnvs
 from rlops.agents.environments.serial import SerialEnvs
 from rlops.agents.environments.spaces import Observation, map_arrays
 from rlops.agents.errors import RunError
+from rlops.envs import Transition
 
 
 def open_envs(make: EnvMaker, count: int, *seed: int) -> SerialEnvs | ProcessEnvs:
@@ -24,15 +25,14 @@ def open_envs(make: EnvMaker, count: int, *seed: int) -> SerialEnvs | ProcessEnv
     return kind(make, seeds, bool(make.settings.action_masks))
 
 
-class Transition(NamedTuple):
-    """One step of `B` environments; stacked over time, each field is `[T, B, ...]`."""
+class Episode(NamedTuple):
+    """One that has ended in training: its return, its steps and the numbers in its last `info`."""
 
-    observation: Observation
-    action: np.ndarray
-    reward: np.ndarray
-    next_observation: Observation  # What the action led to, never the start of the next episode.
-    terminated: np.ndarray
-    truncated: np.ndarray
+    total: float
+    length: int
+    info: Mapping[str, float]
+    #: How many rounds were played after the one in which it ended.
+    rounds_ago: int = 0
 
 
 class Environments:
@@ -47,7 +47,7 @@ class Environments:
         self.observation_space, self.action_space, *_ = copies.description
         #: The `[B, ...]` observations to act on. Each step overwrites these arrays.
         self.observation: Observation = self._copies.observation
-        self.finished_returns: list[float] = []
+        self._finished: list[Episode] = []
         self._seeds = np.zeros(count, np.int64)
         self._returns = [0.0] * count
         self._actions: list[list[np.ndarray | int]] = [[] for _ in range(count)]
@@ -65,11 +65,16 @@ class Environments:
         require_finite_step(reward, *self._copies.arrays)
         if any(terminated) or any(truncated):
             ended = [i for i in range(len(self)) if terminated[i] or truncated[i]]
-            self.finished_returns += [self._returns[i] for i in ended]
+            self._finished += [Episode(self._returns[i], len(self._actions[i]), {}) for i in ended]
             self._reset({i: int(self._rng.integers(2**31)) for i in ended})
             require_finite_step(*self._copies.arrays)
         flags = np.array(terminated, bool), np.array(truncated, bool)
         return Transition(observation, action, reward, next_observation, *flags)
+
+    def take_finished(self) -> list[Episode]:
+        """The episodes that have ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
 
     def state(self) -> dict[str, np.ndarray]:
         """Arrays from which `load_state` replays the unfinished episodes."""

@@ -1,19 +1,21 @@
-"""What a training loop is, and what the two of rlops share: acting, and the statistics."""
+"""What a training loop is, and what the two of rlops share."""
 
 import abc
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from rlops.agents._xla.acting import ActingLoop
-from rlops._core.interop.graphs import writes_variables
-from rlops.agents.environments.spaces import Observation, map_arrays
-from rlops.agents.environments.vector import Environments, Transition
+from rlops._core.types import TensorLike
+from rlops.agents.environments.spaces import Observation, map_arrays, merge_time
+from rlops.agents.environments.tensor_vector import TensorEnvironments
+from rlops.agents.environments.vector import Environments
 from rlops.agents.errors import RunError
+from rlops.agents.loops.collecting import Explore, GymCollector, Played, TensorCollector
+from rlops.agents.loops.in_graph import RoundsInGraph
+from rlops.agents.loops.seeds import Rng
 from rlops.agents.networks.normalization import StandardScores
 from rlops.agents.networks.variables import walk
 
@@ -22,8 +24,9 @@ if TYPE_CHECKING:
 
 #: Scalars by name, which go to the logs.
 Metrics: TypeAlias = dict[str, tf.Tensor | np.floating]
-#: Steps that the statistics have not counted: observations, rewards and discounted sums of those.
-Uncounted: TypeAlias = tuple[Observation, np.ndarray, np.ndarray]
+#: `[T, B]` steps that the statistics have not counted: observations, rewards and discounted sums.
+Uncounted: TypeAlias = tuple[Observation, TensorLike, TensorLike]
+AnyEnvironments: TypeAlias = Environments | TensorEnvironments
 
 
 class Loop(abc.ABC):
@@ -36,6 +39,10 @@ class Loop(abc.ABC):
         `step` counts the environment steps so far, and `progress` is their share of the budget.
         """
 
+    def advance_many(self, step: int, stride: int, budget: int, most: int) -> tuple[int, Metrics]:
+        """From 1 to `most` rounds of `stride` steps. Gives their count, and the last's metrics."""
+        return 1, self.advance(step, step / budget)
+
     def state(self) -> dict[str, np.ndarray]:
         """What a checkpoint must hold beside the agent's variables."""
         return {}
@@ -45,85 +52,79 @@ class Loop(abc.ABC):
 
 
 class NormalizingLoop(Loop):
-    """Shows the agent scaled observations and rewards, and keeps the statistics for that."""
+    """Shows the agent scaled observations and rewards, and keeps the statistics for that.
 
-    def __init__(self, agent: "Agent", envs: Environments, rng: np.random.Generator) -> None:
-        self._agent, self._settings, self._envs, self._rng = agent, agent.settings, envs, rng
+    Its `_round` is written once. On Gymnasium's environments it runs in Python, on NumPy arrays,
+    with a call into TensorFlow for each compiled part. On a `TensorEnv` it is traced whole.
+    """
+
+    def __init__(
+        self,
+        agent: "Agent",
+        envs: AnyEnvironments,
+        rng: np.random.Generator,
+        explore: Explore,
+        state_size: int = 0,
+    ) -> None:
+        self._agent, self._settings, self._rng = agent, agent.settings, rng
         # The agent's normalisation has one, and so has each network that scales integers.
         found = {id(x): x for _, x in walk(vars(agent), "", set()) if isinstance(x, StandardScores)}
         space = agent.normalization.observations.space
         self._scores = [x for x in found.values() if x.is_active and x.space == space]
         self._normalizes = bool(self._scores) or agent.settings.normalize_rewards
-        self._running_returns = np.zeros(len(envs))
-        self._uncounted: list[Uncounted] = []
+        self._collector: GymCollector | TensorCollector
+        self._in_graph: RoundsInGraph | None = None
+        if isinstance(envs, Environments):
+            self._collector = GymCollector(agent, envs, explore, state_size)
+            return
+        self._collector = TensorCollector(agent, envs, explore, state_size)
+        key = int(rng.integers(2**31))
+        if agent.strategy.num_replicas_in_sync == 1 and not tf.config.functions_run_eagerly():
+            self._in_graph = RoundsInGraph(agent, self._round, key, envs.most_rounds)
+
+    @abc.abstractmethod
+    def _round(self, progress: TensorLike, rng: Rng) -> Metrics:
+        """Plays and learns."""
+
+    def advance(self, step: int, progress: float) -> Metrics:
+        return self._sound(self._round(np.array(progress, np.float32), self._rng))
+
+    def advance_many(self, step: int, stride: int, budget: int, most: int) -> tuple[int, Metrics]:
+        if self._in_graph is None or not self._learns_at(step):
+            return super().advance_many(step, stride, budget, most)
+        done, metrics = self._in_graph.run(step, stride, budget, most)
+        return done, self._sound(metrics)
 
     def state(self) -> dict[str, np.ndarray]:
-        return {"running_returns": self._running_returns}
+        return self._collector.state()
 
     def load_state(self, state: Mapping[str, np.ndarray], *, episodes_continue: bool) -> None:
-        if self._settings.normalize_rewards and episodes_continue:
-            self._running_returns = state["running_returns"]
+        if episodes_continue:
+            self._collector.load_state(state)
 
-    def _acting_loop(
-        self,
-        explore: Callable[..., object],
-        other_arguments: Callable[[], tuple[np.ndarray, ...]],
-        respond: Callable[..., None],
-    ) -> ActingLoop:
-        """Its `explore` gets the newest observation, normalised, and the other arguments."""
-        agent = self._agent
+    def _learns_at(self, step: int) -> bool:
+        return True
 
-        def may_loop(graph: tf.Graph) -> bool:
-            # A variable that is in no module may be a knob that the environment turns at each step.
-            loose = walk(vars(agent), "", set(), lambda x, _: not hasattr(type(x), "variables"))
-            knobs = {id(x) for _, x in loose}
-            return not writes_variables(graph) and knobs.isdisjoint(map(id, graph.variables))
+    def _sound(self, metrics: Metrics) -> Metrics:
+        self._collector.raise_faults()
+        require_finite(metrics)
+        return metrics
 
-        return ActingLoop(
-            lambda x, *rest: explore(agent.normalization.observations(x), *rest),
-            lambda: (self._envs.observation, *other_arguments()),
-            respond,
-            agent._may_use_xla,
-            agent._inspect,
-            may_loop,
-        )
-
-    def _step(self, action: np.ndarray) -> Transition:
-        step = self._envs.step(action)
-        if self._settings.clip_rewards:
-            step = step._replace(reward=np.clip(step.reward, -1, 1))
-        if self._normalizes:
-            sums = self._settings.discount * self._running_returns + step.reward
-            self._running_returns = sums * ~(step.terminated | step.truncated)
-            self._uncounted.append((step.observation if self._scores else (), step.reward, sums))
-        return step
-
-    def _take_uncounted(self) -> Uncounted | None:
-        """The steps since the last call, joined; None if nothing is normalised."""
-        steps, self._uncounted = self._uncounted, []
-        if not steps:
-            return None
-        observations, rewards, sums = zip(*steps, strict=True)
-        observation = map_arrays(lambda *parts: np.concatenate(parts), *observations)
-        return observation, np.concatenate(rewards), np.concatenate(sums)
+    def _uncounted(self, played: Played) -> Uncounted | None:
+        """What `_count` needs of a round; None if nothing is normalised."""
+        observation = played.steps.observation if self._scores else ()
+        return (observation, played.steps.reward, played.sums) if self._normalizes else None
 
     def _count(self, steps: Uncounted | None) -> None:
         """In a graph: adds the `steps` of all the workers to the statistics."""
         if steps is None:
             return
-        strategy = self._agent.strategy
+        strategy, steps = self._agent.strategy, merge_time(steps)
         if strategy.num_replicas_in_sync > 1:
             steps = map_arrays(lambda x: strategy.gather(strategy.run(tf.identity, (x,)), 0), steps)
         for scores in self._scores:
             scores.update(steps[0])
         self._agent.normalization.count_rewards(*steps[1:])
-
-
-def draw_seed(rng: np.random.Generator, *shape: int) -> np.ndarray:
-    """Seeds for TensorFlow's stateless random ops, so that `rng` is a run's only randomness."""
-    if math.prod(shape) == 1:  # The same numbers; `size` alone takes as long as an easy step.
-        return np.array([rng.integers(2**31), rng.integers(2**31)], np.int32, ndmin=len(shape) + 1)
-    return rng.integers(2**31, size=(*shape, 2), dtype=np.int32)
 
 
 def require_finite(values: Mapping[str, ArrayLike]) -> None:

@@ -1,27 +1,34 @@
 """The on-policy loop: play a rollout, and learn from it."""
 
-from collections.abc import Mapping
+import logging
+import pickle
+import random
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from rlops.agents.environments import spaces
-from rlops.agents.environments.spaces import Observation, map_arrays, merge_time
-from rlops.agents.environments.vector import Environments, Transition
-from rlops.agents.loops.base import Metrics, NormalizingLoop, Uncounted, draw_seed, require_finite
+from rlops.agents.environments.spaces import Observation, merge_time
+from rlops._core.types import TensorLike
+from rlops.agents.environments.vector import Transition
+from rlops.agents.loops.base import AnyEnvironments, Metrics, NormalizingLoop, Uncounted
+from rlops.agents.loops.in_graph import RoundsInGraph
+from rlops.agents.loops.seeds import Rng
 from rlops.agents.networks.torsos import UsersTorso
 from rlops.agents.networks.variables import walk
 
 if TYPE_CHECKING:
     from rlops.agents.agent import OnPolicyAgent
 
+_log = logging.getLogger(__name__)
+
 
 class Rollout(NamedTuple):
     """`[T, B]` steps, and the log-probability with which each action was chosen."""
 
     steps: Transition
-    log_prob: np.ndarray
+    log_prob: TensorLike
 
 
 class RecurrentObservation(NamedTuple):
@@ -37,57 +44,32 @@ class OnPolicyLoop(NormalizingLoop):
     _agent: "OnPolicyAgent"
 
     def __init__(
-        self, agent: "OnPolicyAgent", envs: Environments, rng: np.random.Generator
+        self, agent: "OnPolicyAgent", envs: AnyEnvironments, rng: np.random.Generator
     ) -> None:
-        super().__init__(agent, envs, rng)
-        self._is_recurrent = agent.recurrent_state_size > 0
-        self._state = np.zeros((len(envs), agent.recurrent_state_size), np.float32)
-        if self._is_recurrent:
-            self._acting = self._acting_loop(
-                lambda x, state, seed: agent.explore(RecurrentObservation(x, state), seed),
-                lambda: (self._state, draw_seed(rng)),
-                self._play,
-            )
-        else:
-            self._acting = self._acting_loop(agent.explore, lambda: (draw_seed(rng),), self._play)
-        self._played: list[tuple[Transition, np.ndarray, np.ndarray]] = []
+        def explore(observation: Observation, *rest: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            *state, seed = rest
+            return agent.explore(RecurrentObservation(observation, *state) if state else observation, seed)
+
+        super().__init__(agent, envs, rng, explore, agent.recurrent_state_size)
         self._normalize = agent.compiled(self._count_and_scale, xla=False)
         parts = walk(getattr(agent, "actor", None), "", set())
         self._torsos = list({id(x): x for _, x in parts if isinstance(x, UsersTorso)}.values())
         self._learn_batch_statistics = agent.compiled(self._run_torsos, xla=False)
+        if self._in_graph and (reason := _why_learn_needs_python(agent, self._in_graph)):
+            _log.warning("%s learns in Python between its rollouts: %s", type(agent).__name__, reason)
+            self._in_graph = None
 
-    def advance(self, step: int, progress: float) -> Metrics:
-        self._acting.play(self._settings.unroll)
-        played, log_probs, states = zip(*self._played, strict=True)
-        self._played.clear()
-        fields = zip(*played, strict=True)
-        steps = Transition._make(map_arrays(lambda *x: np.array(x), *field) for field in fields)
+    def _round(self, progress: TensorLike, rng: Rng) -> Metrics:
+        steps, (log_prob, *state), _ = played = self._collector.play(rng)
         if self._normalizes:
-            steps = steps._replace(**self._normalize(self._take_uncounted(), steps))
+            steps = steps._replace(**self._normalize(self._uncounted(played), steps))
         observation = steps.observation
-        if self._is_recurrent:
-            steps = steps._replace(observation=RecurrentObservation(observation, np.array(states)))
-
-        rollout = Rollout(steps, np.array(log_probs))
-        metrics = self._agent.learn(rollout, tf.constant(progress, tf.float32), self._rng)
-        require_finite(metrics)
+        if state:
+            steps = steps._replace(observation=RecurrentObservation(observation, *state))
+        metrics = self._agent.learn(Rollout(steps, log_prob), tf.convert_to_tensor(progress), rng)
         if any(not v.trainable for torso in self._torsos for v in torso.weights):
             self._learn_batch_statistics(observation)
         return metrics
-
-    def state(self) -> dict[str, np.ndarray]:
-        return super().state() | ({"memory": self._state} if self._is_recurrent else {})
-
-    def load_state(self, state: Mapping[str, np.ndarray], *, episodes_continue: bool) -> None:
-        super().load_state(state, episodes_continue=episodes_continue)
-        if self._is_recurrent and episodes_continue:
-            self._state = state["memory"]
-
-    def _play(self, action: np.ndarray, log_prob: np.ndarray, *state: np.ndarray) -> None:
-        step = self._step(action)
-        self._played.append((step, log_prob, self._state))
-        if state:
-            self._state = np.where((step.terminated | step.truncated)[:, None], 0, state[0])
 
     def _count_and_scale(self, uncounted: Uncounted, steps: Transition) -> dict[str, tf.Tensor]:
         # First, so that the networks are fitted to the statistics that they will act with.
@@ -103,3 +85,18 @@ class OnPolicyLoop(NormalizingLoop):
         """The actor's batch normalisation learns between rollouts, so no ratio is touched by it."""
         batch = spaces.split_mask(merge_time(observation))[0]
         return [torso(batch, training=True)[0] for torso in self._torsos]
+
+
+def _why_learn_needs_python(agent: "OnPolicyAgent", in_graph: RoundsInGraph) -> str | None:
+    """A user's `learn` may use NumPy, and in a graph its Python would run only once."""
+    if type(agent).__module__.startswith("rlops."):
+        return None
+    if agent.unsaved and not type(agent).learn.__module__.startswith("rlops."):
+        return "its unsaved attributes may change in learn."
+    before = pickle.dumps((np.random.get_state(), random.getstate()))
+    try:
+        tf.function(in_graph.rounds, autograph=False).get_concrete_function(tf.zeros([4], tf.int64))
+    except (AttributeError, NotImplementedError, TypeError, ValueError) as error:
+        return f"it cannot be traced. {' '.join(str(error).split())[:200]}"
+    is_same = before == pickle.dumps((np.random.get_state(), random.getstate()))
+    return None if is_same else "it draws from a global generator."

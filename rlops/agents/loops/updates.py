@@ -9,17 +9,19 @@ import tensorflow as tf
 from rlops.agents._xla.graphs import IN_RANGE
 from rlops.agents.environments.spaces import map_arrays
 from rlops.agents.loops.base import Metrics
+from rlops.agents.loops.seeds import Rng
+from rlops._core.types import TensorLike
 
 _Nest = TypeVar("_Nest")
 
 
-def shuffled_rows(size: int, batch_size: int, epochs: int, rng: np.random.Generator) -> np.ndarray:
+def shuffled_rows(size: int, batch_size: int, epochs: int, rng: Rng) -> TensorLike:
     """The `[updates, batch_size]` rows of each minibatch. −1 pads the last one of an epoch."""
-    batch_size = min(batch_size, size)
-    rows = np.full((epochs, size + -size % batch_size), -1, np.int32)
-    for order in rows:
-        order[:size] = rng.permutation(size)
-    return rows.reshape(-1, batch_size)
+    batch_size, orders = min(batch_size, size), [rng.permutation(size) for _ in range(epochs)]
+    padding = [(0, 0), (0, -size % batch_size)]
+    if isinstance(rng, np.random.Generator):
+        return np.pad(np.int32(orders), padding, constant_values=-1).reshape(-1, batch_size)
+    return tf.reshape(tf.pad(orders, padding, constant_values=-1), [-1, batch_size])
 
 
 def take_rows(nest: _Nest, rows: tf.Tensor, axis: int = 0) -> _Nest:
