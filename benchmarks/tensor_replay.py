@@ -35,7 +35,9 @@ def rlops_loop(job: str, exponent: float, capacity: int) -> Callable[[], object]
 
     def add(x: tf.Tensor) -> tf.Tensor:
         observation, reward = tf.fill([ENVS, WIDTH], x), tf.fill([ENVS], x)
-        buffer.add_batch(observation, tf.cast(reward, tf.int32), reward, observation + 1, reward < 0)
+        buffer.add_batch(
+            observation, tf.cast(reward, tf.int32), reward, observation + 1, reward < 0
+        )
         return x + 1
 
     def draw(x: tf.Tensor) -> tf.Tensor:
@@ -73,7 +75,9 @@ def flashbax_loop(job: str, exponent: float, capacity: int) -> Callable[[], obje
 
     def step(x: jax.Array, *shape: int) -> dict[str, jax.Array]:
         reward, observation = jnp.full(shape, x), jnp.full((*shape, WIDTH), x)
-        return dict(observation=observation, action=reward.astype(int), reward=reward, end=reward < 0)
+        return dict(
+            observation=observation, action=reward.astype(int), reward=reward, end=reward < 0
+        )
 
     def add(i: jax.Array, carry: tuple[object, jax.Array]) -> tuple[object, jax.Array]:
         state, x = carry

@@ -13,10 +13,15 @@ import time
 
 from benchmarks.training.workloads import WORKLOADS, Workload
 
-LIBRARIES = {"rlops": "rlops", "Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
+_PACKAGES = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 _AS_THE_PEERS = dict(
     final_learning_rate_scale=1, normalize_observations=False, normalize_rewards=False
 )
+
+
+def libraries(workload: Workload) -> list[str]:
+    """rlops, and its peers on this workload."""
+    return ["rlops", *(["rejax"] if workload.in_graph else _PACKAGES)]
 
 
 class Clock:
@@ -82,9 +87,30 @@ def train_peer(package: str, workload: Workload, steps: int, threads: int) -> No
     model.learn(steps + workload.steps, callback=Pause())
 
 
+def train_rejax(workload: Workload) -> None:
+    """Each round is one call of its compiled `train`, from the state that the last one left."""
+    import jax
+    import rejax
+
+    algorithm = rejax.get_algo(workload.agent).create(
+        env=workload.env.removeprefix("rlops/"),
+        total_timesteps=workload.steps,
+        eval_freq=workload.steps,
+        skip_initial_evaluation=True,
+        **workload.peer_arguments,
+    )
+    algorithm = algorithm.replace(eval_callback=lambda *_: ())
+    train = jax.jit(lambda state: algorithm.train(train_state=state)[0])
+    # The first call gives some counters another type, and so the second compiles again.
+    clock, state = Clock(), train(algorithm.init_state(jax.random.key(0)))
+    while True:
+        state = jax.block_until_ready(train(state))
+        clock.pause(int(state.global_step))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", choices=LIBRARIES)
+    parser.add_argument("library")
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("rounds", type=int)
     parser.add_argument("threads", type=int)
@@ -93,8 +119,10 @@ def main() -> None:
     steps = (args.rounds + 1) * workload.steps
     if args.library == "rlops":
         train_rlops(workload, steps, args.threads)
+    elif args.library == "rejax":
+        train_rejax(workload)
     else:
-        train_peer(LIBRARIES[args.library], workload, steps, args.threads)
+        train_peer(_PACKAGES[args.library], workload, steps, args.threads)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times whole training runs beside Stable-Baselines3 and SBX, and fails if a target is missed.
+"""Times whole training runs beside Stable-Baselines3, SBX and rejax, and fails if a target is missed.
 
 python -m benchmarks.training.speed PEERS_PYTHON [--only SAC] [--rounds 9] [--threads 2]
 """
@@ -9,16 +9,16 @@ import statistics
 import subprocess
 import sys
 
-from benchmarks.training.contender import LIBRARIES
+from benchmarks.training.contender import libraries
 from benchmarks.training.workloads import WORKLOADS
 
 
 def measure(name: str, peers_python: str, rounds: int, threads: int) -> dict[str, list[float]]:
     """Each library's steps a second in each round. They take turns, so only one runs at a time."""
-    speeds: dict[str, list[float]] = {library: [] for library in LIBRARIES}
+    speeds: dict[str, list[float]] = {library: [] for library in libraries(WORKLOADS[name])}
     with contextlib.ExitStack() as stack:
         runs = {}
-        for library in LIBRARIES:
+        for library in speeds:
             command = [sys.executable if library == "rlops" else peers_python]
             command += [
                 "-m",
@@ -48,7 +48,7 @@ def _report(library: str, run: subprocess.Popen) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("peers_python", help="a Python that has stable-baselines3 and sbx-rl")
+    parser.add_argument("peers_python", help="a Python that has the peers")
     parser.add_argument("--only", default="", help="the workloads whose names hold this text")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, help="of TensorFlow and PyTorch, in every workload")
@@ -57,14 +57,15 @@ def main() -> int:
     if not names:
         parser.error(f"--only matches none of: {'; '.join(WORKLOADS)}")
 
-    print(f"| Steps a second | {' | '.join(LIBRARIES)} | Over the faster peer | Range |")
-    print("|---" * (len(LIBRARIES) + 3) + "|")
+    print("| Steps a second | rlops | Peers | Over the faster peer | Range |")
+    print("|---" * 5 + "|")
     missed = []
     for name in names:
         workload = WORKLOADS[name]
         speeds = measure(name, args.peers_python, args.rounds, args.threads or workload.threads)
         ratios = [ours / max(peers) for ours, *peers in zip(*speeds.values(), strict=True)]
-        medians = " | ".join(f"{statistics.median(x):,.0f}" for x in speeds.values())
+        own, *others = (f"{k} {statistics.median(x):,.0f}" for k, x in speeds.items())
+        medians = f"{own.removeprefix('rlops ')} | {'; '.join(others)}"
         ratio = statistics.median(ratios)
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
         print(f"| {name} | {medians} | {ratio:.2f}× | {spread} |", flush=True)

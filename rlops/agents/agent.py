@@ -1,7 +1,7 @@
 """What an agent is: the methods that the training loops call."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ClassVar, TypeAlias, TypeVar
 
 import gymnasium as gym
@@ -72,6 +72,7 @@ class Agent(abc.ABC):
         self.settings = settings
         self.normalization = Normalization(observation_space, settings)
         self.native_ops: set[str] = set()
+        self._allowed: set[int] = set()
         self.strategy: tf.distribute.Strategy = tf.distribute.get_strategy()
 
     @staticmethod
@@ -93,15 +94,22 @@ class Agent(abc.ABC):
 
         XLA compiles it unless `xla` or the setting of that name is false, strict mode is on, or
         there are several workers. It is an error if it uses a variable that no checkpoint holds.
+        Inside a graph, as on a `TensorEnv`, it is a part of that graph and gives tensors.
         """
         return compile_function(body, lambda: xla and self._may_use_xla(), self._inspect)
 
     def _may_use_xla(self) -> bool:
         return self.settings.xla and self.strategy.num_replicas_in_sync == 1 and not is_strict()
 
+    def _allow(self, variables: Iterable[tf.Variable]) -> None:
+        """Lets its graphs use variables of a loop or an environment, which are not its to save."""
+        self._allowed.update(map(id, variables))
+
     def _inspect(self, trace: Trace) -> None:
         self.native_ops |= native_op_types(trace.graph)
-        check_graph(type(self).__name__, trace.graph, self.variables)
+        check_graph(
+            type(self).__name__, trace.graph, {*map(id, self.variables.values()), *self._allowed}
+        )
 
 
 class OffPolicyAgent(Agent):
@@ -202,7 +210,11 @@ class OnPolicyAgent(Agent):
         return self.actor.sample(observation, seed)
 
     def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
-        """Learns from one rollout of NumPy arrays; by default, by one compiled `descend`."""
+        """Learns from one rollout of NumPy arrays; by default, by one compiled `descend`.
+
+        On a `TensorEnv` it is traced if it can be. The rollout is then tensors, and `rng` has only
+        `integers` and `permutation`, which give tensors too.
+        """
         return self._descend(rollout, progress)
 
     def descend(self, rollout: Rollout, progress: tf.Tensor) -> Metrics:

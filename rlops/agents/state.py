@@ -10,9 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from rlops._core.interop.graphs import draws_without_state
 from rlops._core.interop.keras_module import KerasModule
 from rlops._core.interop.variables import unwrap
-from rlops._core.interop.graphs import draws_without_state
 from rlops.agents.errors import RunError
 from rlops.agents.networks.optimizer import Optimizer
 from rlops.agents.networks.variables import KERAS_OWNERS, LIBRARIES, listed_variables, walk
@@ -59,9 +59,8 @@ def named_variables(attributes: Mapping[str, object]) -> dict[str, tf.Variable]:
     return dict(found.values())
 
 
-def check_graph(agent_name: str, graph: tf.Graph, saved: Mapping[str, tf.Variable]) -> None:
-    """Raises if a traced graph uses a variable that is not among those `saved`."""
-    known = set(map(id, saved.values()))
+def check_graph(agent_name: str, graph: tf.Graph, known: set[int]) -> None:
+    """Raises if a traced graph uses a variable whose id is not `known`."""
     for variable in graph.variables:
         if id(variable) not in known:
             raise RunError(
@@ -79,7 +78,7 @@ def check_graph(agent_name: str, graph: tf.Graph, saved: Mapping[str, tf.Variabl
 
 def unsaved_state(agent: object) -> dict[str, object]:
     """By path, a value that changes with each piece of the agent's state that is no variable."""
-    exempt = {"native_ops", *getattr(agent, "unsaved", ())}
+    exempt = {"native_ops", "_allowed", *getattr(agent, "unsaved", ())}
     return {
         path: mark
         for name in vars(agent).keys() - exempt

@@ -41,7 +41,9 @@ class Adapter(gym.Env):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         modes = [] if type(env).render is TensorEnv.render else ["rgb_array"]
         if render_mode not in (None, *modes):
-            raise ValueError(f"{type(env).__name__} has the render modes {modes}, not {render_mode!r}.")
+            raise ValueError(
+                f"{type(env).__name__} has the render modes {modes}, not {render_mode!r}."
+            )
         self.metadata = {"render_modes": modes, "render_fps": env.render_fps}
         self._carry: Carry | None = None
         self._advance: _Traced | None = None
@@ -75,7 +77,9 @@ class Adapter(gym.Env):
     def _observation(self) -> Nest:
         assert self._carry is not None
         parts = array_spaces(self.observation_space)
-        return tf.nest.map_structure(lambda s, x: x.astype(s.dtype)[0], parts, self._carry.observation)
+        return tf.nest.map_structure(
+            lambda s, x: x.astype(s.dtype)[0], parts, self._carry.observation
+        )
 
 
 def _as_batch(action: Nest, space: gym.Space) -> Nest:

@@ -59,7 +59,9 @@ def played_and_checked(env: TensorEnv) -> Transition:
             _require_within(env, space, values, space.start, space.start + count - 1)
         elif space.dtype in (np.uint8, np.int8, bool):  # Storing it would wrap it around.
             bounds = (0, 255) if space.dtype == np.uint8 else (-128, 127)
-            _require_within(env, space, values, *bounds if isinstance(space, spaces.Box) else (0, 1))
+            _require_within(
+                env, space, values, *bounds if isinstance(space, spaces.Box) else (0, 1)
+            )
     _check_step(env, carry, tf.nest.map_structure(lambda x: x[-1], actions))
     return steps
 
@@ -67,7 +69,9 @@ def played_and_checked(env: TensorEnv) -> Transition:
 def _check_reset(env: TensorEnv, first: Carry) -> None:
     name = f"{type(env).__name__}.reset"
     if not _are_equal(start(env, _COPIES, 0), first):
-        raise ValueError(f"{name} must depend on its seed alone, with the tf.random.stateless_* ops.")
+        raise ValueError(
+            f"{name} must depend on its seed alone, with the tf.random.stateless_* ops."
+        )
     states = [tf.nest.flatten(start(env, _COPIES, seed).state) for seed in range(8)]
     for draws in map(np.array, zip(*states, strict=True)):
         if _are_equal(draws[:, 1:], draws[:, :-1]) and not _are_equal(draws[1:], draws[:-1]):
@@ -84,7 +88,9 @@ def _check_step(env: TensorEnv, carry: Carry, action: Nest) -> None:
         )
     # Among other neighbours, each copy must do as it did.
     for kept in 0, _COPIES // 2, _COPIES - 1:
-        alone = tf.nest.map_structure(lambda x, i=kept: tf.gather(x, [i] * _COPIES), (carry, action))
+        alone = tf.nest.map_structure(
+            lambda x, i=kept: tf.gather(x, [i] * _COPIES), (carry, action)
+        )
         pairs = zip(*map(tf.nest.flatten, (advance(env, *alone, seed), results)), strict=True)
         if not all(np.allclose(x[kept], y[kept], 1e-3, 1e-5, True) for x, y in pairs):
             raise ValueError(f"{name} mixes the copies. Look for a reduction with no axis.")

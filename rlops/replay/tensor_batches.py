@@ -17,7 +17,9 @@ _LAST = "next_observation", "terminated", "truncated"
 class Reader:
     """A ring at one moment. As in `Ring`, the row after the key `k` has the key `k + num_envs`."""
 
-    def __init__(self, table: TensorTable, capacity: int, num_envs: int, next_key: tf.Tensor) -> None:
+    def __init__(
+        self, table: TensorTable, capacity: int, num_envs: int, next_key: tf.Tensor
+    ) -> None:
         self._table, self._capacity, self._num_envs = table, capacity, num_envs
         self.next_key, self.oldest_key = next_key, tf.maximum(next_key - capacity, 0)
 

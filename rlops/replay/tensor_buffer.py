@@ -70,7 +70,10 @@ class TensorReplayBuffer(tf.Module):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.num_envs, capacity = check_count("num_envs", num_envs), check_count("capacity", capacity)
+        self.num_envs, capacity = (
+            check_count("num_envs", num_envs),
+            check_count("capacity", capacity),
+        )
         if capacity < num_envs:
             raise ValueError(f"capacity must be at least num_envs = {num_envs}; got {capacity}.")
         if not 0 < priority_epsilon < np.inf:
@@ -84,10 +87,17 @@ class TensorReplayBuffer(tf.Module):
             "extras": as_specs(dict(extras_spec or {}), "extras"),
         }
         self._specs = specs.items  # A module would take apart and track a dict that it held.
-        fields = specs | {"reward": tf.TensorSpec([]), "terminated": flag, "truncated": flag, AFTER_CUT: flag}
+        fields = specs | {
+            "reward": tf.TensorSpec([]),
+            "terminated": flag,
+            "truncated": flag,
+            AFTER_CUT: flag,
+        }
         self._table = TensorTable(fields, self.capacity)
         self._last_observation = [
-            tf.Variable(tf.zeros([self.num_envs, *x.shape], _on_any_device(x.dtype)), trainable=False)
+            tf.Variable(
+                tf.zeros([self.num_envs, *x.shape], _on_any_device(x.dtype)), trainable=False
+            )
             for x in (tf.nest.flatten(observation) if check_continuity else [])
         ]
         self._priorities = None
@@ -152,7 +162,12 @@ class TensorReplayBuffer(tf.Module):
 
     @checked(discount=Discount("()"))
     def get(
-        self, keys: TensorLike, *, discount: TensorLike = 0.99, n_step: int = 1, name: str | None = None
+        self,
+        keys: TensorLike,
+        *,
+        discount: TensorLike = 0.99,
+        n_step: int = 1,
+        name: str | None = None,
     ) -> Transitions:
         """The windows that begin at the `[B]` `keys`, as in `sample`, with weights of 1."""
         keys, n_step, ring = _as_keys(keys), check_count("n_step", n_step), self._reader()
@@ -238,7 +253,9 @@ class TensorReplayBuffer(tf.Module):
         """Sets the priorities of `[B]` `keys`, as `ReplayBuffer.update_priorities` does."""
         keys = _as_keys(keys)
         if not keys.shape.is_compatible_with(priorities.shape):
-            raise ValueError(f"update_priorities: got {keys.shape} keys, {priorities.shape} priorities.")
+            raise ValueError(
+                f"update_priorities: got {keys.shape} keys, {priorities.shape} priorities."
+            )
         priorities = _finite(priorities)
         if self._priorities is not None:
             ring = self._reader()
@@ -267,7 +284,9 @@ class TensorReplayBuffer(tf.Module):
         return self._written + tf.minimum(self._seed[1], 0)
 
     def _reader(self) -> Reader:
-        return Reader(self._table, self.capacity, self.num_envs, self._steps_written() * self.num_envs)
+        return Reader(
+            self._table, self.capacity, self.num_envs, self._steps_written() * self.num_envs
+        )
 
     def _read(
         self,
@@ -293,7 +312,9 @@ class TensorReplayBuffer(tf.Module):
 
         (batch, is_sound), seed = tf.cond(is_ready, reading, nothing)
         self._seed.assign(seed)
-        reward, weights = (require(is_sound, x, argument, rule) for x in (batch.reward, batch.weights))
+        reward, weights = (
+            require(is_sound, x, argument, rule) for x in (batch.reward, batch.weights)
+        )
         return batch._replace(reward=reward, weights=weights)
 
     def _draw(
@@ -341,12 +362,16 @@ class TensorReplayBuffer(tf.Module):
     def _cuts(self, rows: dict[str, TensorLike]) -> tf.Tensor:
         """Whether each new row does not begin where the step before it led."""
         differs = tf.zeros_like(rows["terminated"])
-        pairs = zip(*(tf.nest.flatten(rows[x]) for x in ("observation", "next_observation")), strict=True)
+        pairs = zip(
+            *(tf.nest.flatten(rows[x]) for x in ("observation", "next_observation")), strict=True
+        )
         for last, (x, following) in zip(self._last_observation, pairs, strict=False):
             x, following = tf.cast(x, last.dtype), tf.cast(following, last.dtype)
             before = tf.concat([last[None], following[:-1]], 0)
             is_number = tf.equal(x, x) | tf.equal(before, before)
-            differs |= tf.reduce_any(tf.not_equal(x, before) & is_number, list(range(2, x.shape.rank)))
+            differs |= tf.reduce_any(
+                tf.not_equal(x, before) & is_number, list(range(2, x.shape.rank))
+            )
             last.assign(following[-1])
         return differs
 

@@ -58,7 +58,9 @@ class TensorPriorities(tf.Module):
             left, right = self.tree.sparse_read(2 * nodes), self.tree.sparse_read(2 * nodes + 1)
             # Rounding must not carry a draw past the last slot that has a share.
             goes_right = (rest >= left) & (right > 0)
-            return 2 * nodes + tf.cast(goes_right, tf.int64), tf.where(goes_right, rest - left, rest)
+            return 2 * nodes + tf.cast(goes_right, tf.int64), tf.where(
+                goes_right, rest - left, rest
+            )
 
         total = self.tree.sparse_read(1)
         if excluded is None:

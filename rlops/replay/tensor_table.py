@@ -58,10 +58,13 @@ class TensorTable(tf.Module):
         is_compiled = private.inside_xla() and not private.may_also_run_outside_xla()
         copy_into = find("dynamic_update_slice") if is_compiled and slots.shape[0] == 1 else None
         for variable, parts in zip(self.columns, rows, strict=True):
-            if copy_into:
-                variable.assign(copy_into(variable, tf.concat(parts, 1), tf.stack([slots[0, 0], 0])))
-            else:
+            if copy_into is None:
                 variable.scatter_nd_update(tf.reshape(slots, [-1, 1]), tf.concat(parts, 1))
+                continue
+            column = 0
+            for part in parts:
+                variable.assign(copy_into(variable, part, tf.stack([slots[0, 0], column])))
+                column += part.shape[1]
 
     def read(self, slots: tf.Tensor, names: Iterable[str]) -> dict[str, TensorLike]:
         """The fields `names`, each with the axes of `slots` in front."""

@@ -15,7 +15,7 @@ from rlops._core.interop import device, private
 from rlops._core.native import xla as custom_calls
 from rlops.agents._xla import compiling
 from rlops.agents._xla.acting import ActingLoop
-from rlops.agents.loops.base import draw_seed
+from rlops.agents.loops.seeds import draw_seed
 from rlops.agents.loops.updates import run_updates, shuffled_rows
 from tests.agents.fakes import SMALL, SMALL_REPLAY, Scripted, serial, short_run
 from tests.backends import needs_native

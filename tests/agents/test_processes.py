@@ -68,7 +68,7 @@ def test_steps_are_those_of_one_process(make, settings):
                 action = np.full((3, 2), t / 9) if legal is None else legal.argmax(1)
                 steps.append(envs.step(action))
             assert any(step.terminated.any() or step.truncated.any() for step in steps)
-            played.append((steps, envs.finished_returns, envs.state()))
+            played.append((steps, envs.take_finished(), envs.state()))
     np.testing.assert_equal(*played)
     assert not multiprocessing.active_children()
 

@@ -39,7 +39,9 @@ def compile_function(
 
     def call(*args: object) -> _Result:
         if tf.inside_function():
-            return body(*_map_given(lambda x: x if tf.is_tensor(x) else tf.constant(_as_array(x)), args))
+            return body(
+                *_map_given(lambda x: x if tf.is_tensor(x) else tf.constant(_as_array(x)), args)
+            )
         arrays: list[np.ndarray] = []
         signature = _signature(args, arrays)
         if known := by_signature.get(signature):

@@ -42,7 +42,11 @@ def lost_under_xla(graph: tf.Graph) -> str | None:
             return "assertions"
         if HIDDEN_STATE_OPS.match(node.op):
             return "random ops' seeds"
-        if node.op in _LOOKUPS and "Rlops" not in function and (function, name + _CHECKED) not in named:
+        if (
+            node.op in _LOOKUPS
+            and "Rlops" not in function
+            and (function, name + _CHECKED) not in named
+        ):
             if checked.isdisjoint(re.sub(r"_\d+$", "", scope) for scope in name.split("/")):
                 return f"check of the indices of {name}"
     return None

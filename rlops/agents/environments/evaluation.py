@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from rlops.agents.environments.processes import ProcessEnvs
 from rlops.agents.environments.serial import SerialEnvs
 from rlops.agents.environments.spaces import Observation
+from rlops.agents.environments.tensor_view import TensorView
 from rlops.agents.environments.vector import require_finite_step, within_bounds
+from rlops.envs import Carry, start
+from rlops.envs.base import Nest
 
 #: Without a limit, a policy that walks into a wall would be evaluated for ever.
 DEFAULT_STEP_LIMIT = 10_000
+_COPIES_AT_ONCE, _STEPS_A_CALL = 1024, 50
 
 
 class Evaluation(NamedTuple):
@@ -75,3 +80,57 @@ def evaluate(
             if (ended := any(outcomes[i][1:])) or lengths[i] == limit:
                 is_partial[episode] = is_endless and not ended
                 del episodes[i]
+
+
+class GraphEvaluator:
+    """`evaluate` for a `TensorEnv`, whose copies take many steps in each call.
+
+    Args:
+      act: in a graph, from observations, the flags of the episodes that start, a seed and any
+        recurrent state, to actions and any next state.
+      first_state: that state for a count of copies, as a list of one or none.
+      view: the environment.
+      compiled: the agent's.
+    """
+
+    def __init__(
+        self,
+        act: Callable[..., tuple[tf.Tensor, ...]],
+        first_state: Callable[[int], list[Nest]],
+        view: TensorView,
+        compiled: Callable[[Callable[..., Nest]], Callable[..., Nest]],
+    ) -> None:
+        def actor(carry: Carry, state: list[Nest], seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
+            action, *state = act(carry.observation, tf.equal(carry.time, 0), seed, *state)
+            return action, state, ()
+
+        def play_on(before: tuple[Carry, list[Nest]], seed: tf.Tensor) -> Nest:
+            after, (steps, _) = view.unroll(actor, *before, _STEPS_A_CALL, seed)
+            return after, steps.reward, steps.terminated | steps.truncated
+
+        self._first_state, self._view, self._play_on = first_state, view, compiled(play_on)
+
+    def __call__(
+        self, episodes: int, rng: np.random.Generator, max_steps: int | None
+    ) -> Evaluation:
+        is_endless = max_steps is None and self._view.max_steps is None
+        limit = DEFAULT_STEP_LIMIT if is_endless else max_steps or math.inf
+        count, batches = min(episodes, _COPIES_AT_ONCE), math.ceil(episodes / _COPIES_AT_ONCE)
+        played = [self._first_episodes(count, rng, limit) for _ in range(batches)]
+        sums, goes_on = (np.concatenate(x)[:episodes] for x in zip(*played, strict=True))
+        return Evaluation(sums, goes_on & is_endless)
+
+    def _first_episodes(
+        self, count: int, rng: np.random.Generator, limit: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each copy's sum of rewards, and whether its episode was still going on at the `limit`."""
+        where = start(self._view, count, rng.integers(2**31, size=2)), self._first_state(count)
+        sums, goes_on, time = np.zeros(count), np.ones(count, bool), 0
+        while goes_on.any() and time < limit:
+            where, rewards, ends = self._play_on(where, rng.integers(2**31, size=2))
+            self._view.raise_faults()
+            for t in range(int(min(_STEPS_A_CALL, limit - time))):
+                sums += np.where(goes_on, rewards[t], 0)
+                goes_on &= ~ends[t]
+            time += _STEPS_A_CALL
+        return sums, goes_on

@@ -18,8 +18,9 @@ from rlops.agents.environments.masks import LegalActions
 from rlops.agents.environments.spaces import ActionSpace
 from rlops.agents.errors import RunError
 from rlops.agents.settings import Settings
+from rlops.envs import TensorEnv, as_gymnasium
 
-EnvFunction: TypeAlias = Callable[..., gym.Env]
+EnvFunction: TypeAlias = Callable[..., gym.Env | TensorEnv]
 
 # Their environments draw from their own generators only, which saves time on each step.
 _SEEDED_PACKAGES = ("gymnasium.envs.", "ale_py.", "minatar.", "rlops.")
@@ -33,14 +34,16 @@ class EnvMaker:
     """Each call makes an environment whose actions count from 0, and are one number or a vector.
 
     Attributes:
-      source: a Gymnasium id, or a function that makes an environment.
+      source: a Gymnasium id, a `TensorEnv`, or a function that makes either kind of environment.
       options: its keyword arguments.
       settings: the agent's.
+      render_mode: a function gets it only if it has such a parameter.
     """
 
-    source: str | EnvFunction
+    source: str | EnvFunction | TensorEnv
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)
     settings: Settings = dataclasses.field(default_factory=Settings)
+    render_mode: str | None = None
 
     @property
     def name(self) -> str:
@@ -48,7 +51,11 @@ class EnvMaker:
         source = self.source
         while isinstance(source, functools.partial):
             source = source.func
-        return source if isinstance(source, str) else getattr(source, "__name__", "env")
+        return (
+            source
+            if isinstance(source, str)
+            else getattr(source, "__name__", type(source).__name__)
+        )
 
     def __call__(self) -> gym.Env:
         name, settings, options = self.name, self.settings, self.options
@@ -66,12 +73,15 @@ class EnvMaker:
             raise
 
     def _made(self, options: Mapping[str, object]) -> gym.Env:
-        make = self.source if callable(self.source) else functools.partial(gym.make, self.source)
         try:
             with warnings.catch_warnings():
                 # An outdated id warns just before it raises, with the same words.
                 warnings.simplefilter("ignore", DeprecationWarning)
-                env = make(**copy.deepcopy(dict(options)))  # It may change a list that it is given.
+                env = self._from_source(
+                    copy.deepcopy(dict(options))
+                )  # It may change a list in them.
+            if isinstance(env, TensorEnv):
+                env = as_gymnasium(env, self.render_mode)
         except Exception as error:  # The environment's own code runs here, and may raise anything.
             given = ", ".join(f"{name}={value!r}" for name, value in options.items())
             reason = " ".join(f"{type(error).__name__}: {error}".split())
@@ -86,6 +96,18 @@ class EnvMaker:
             f"{self.name} must return one gymnasium.Env; got {type(env).__name__}. The setting "
             "num_envs says how many run side by side."
         )
+
+    def _from_source(self, options: dict[str, object]) -> object:
+        source = self.source
+        if isinstance(source, TensorEnv):
+            if options:
+                raise TypeError("An instance takes no options. Give its class as env.")
+            return source
+        if self.render_mode and (
+            isinstance(source, str) or "render_mode" in inspect.signature(source).parameters
+        ):
+            options["render_mode"] = self.render_mode
+        return gym.make(source, **options) if isinstance(source, str) else source(**options)  # type: ignore[arg-type]
 
     def _wrapped(self, env: gym.Env) -> gym.Env:
         name, settings = self.name, self.settings

@@ -34,17 +34,23 @@ class TensorEnvironments:
         self._carried = [_variable(x) for x in tf.nest.flatten(self._structure)]
         self.most_rounds = max(_LOGGED_STEPS // (settings.unroll * len(self)), 1)
         # The return and the length of the episode that each step ended; 0 where it ended none.
-        self._log = _variable(tf.zeros([self.most_rounds, settings.unroll, len(self), 2], tf.float64))
+        self._log = _variable(
+            tf.zeros([self.most_rounds, settings.unroll, len(self), 2], tf.float64)
+        )
         self._rounds = _variable(tf.zeros([], tf.int64))
         self.variables = [*view.variables, *self._carried, self._log, self._rounds]
 
     def __len__(self) -> int:
         return self._settings.num_envs
 
-    def play(self, act: Actor, memory: Nest, seed: tf.Tensor) -> tuple[Transition, Nest, Nest, tf.Tensor]:
+    def play(
+        self, act: Actor, memory: Nest, seed: tf.Tensor
+    ) -> tuple[Transition, Nest, Nest, tf.Tensor]:
         """In a graph: one round's steps, the records, the last memory and the discounted sums."""
         pairs = zip(self._carried, tf.nest.flatten(self._structure), strict=True)
-        carry, sums = tf.nest.pack_sequence_as(self._structure, [tf.cast(v, x.dtype) for v, x in pairs])
+        carry, sums = tf.nest.pack_sequence_as(
+            self._structure, [tf.cast(v.value(), x.dtype) for v, x in pairs]
+        )
 
         def act_and_time(carry: Carry, memory: Nest, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
             action, memory, record = act(carry, memory, seed)
@@ -52,7 +58,9 @@ class TensorEnvironments:
 
         unrolled = self.view.unroll(act_and_time, carry, memory, self._settings.unroll, seed)
         (carry, memory), (steps, (records, times)) = unrolled
-        learned = tf.clip_by_value(steps.reward, -1, 1) if self._settings.clip_rewards else steps.reward
+        learned = (
+            tf.clip_by_value(steps.reward, -1, 1) if self._settings.clip_rewards else steps.reward
+        )
         rewards = tf.cast(tf.stack([steps.reward, learned], 2), tf.float64)
         decays = tf.cast(times > 0, tf.float64)[..., None] * [1, self._settings.discount]
         sums = tf.scan(lambda before, x: x[0] + x[1] * before, (rewards, decays), sums)

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from rlops import envs
 from rlops.agents._xla.graphs import with_indices_checked
-from rlops.agents.environments.make import EnvMaker
 from rlops.agents.environments.masks import MASK_KEY
 from rlops.agents.environments.spaces import (
     MaskedObservation,
@@ -18,15 +17,18 @@ from rlops.agents.environments.spaces import (
     choice_sizes,
     observation_spec,
 )
-from rlops.agents.environments.wrappers import time_limit
+from rlops.agents.environments.wrappers import Checked, OwnGenerators, time_limit
 from rlops.agents.errors import RunError
 from rlops.agents.policies.actions import mask_parts, raw_action
+from rlops.agents.settings import Settings
 from rlops.envs.adapter import Adapter, action_dtype
 from rlops.envs.base import Nest, array_spaces
 from rlops.envs.rollouts import Actor, Carry, Transition, advance, unroll
 
-# What `gymnasium.make` puts around any environment.
-_USUAL = gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
+_HARMLESS = (
+    *(Checked, OwnGenerators),
+    *(gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker),
+)
 _FAULTS = {
     "index": "The environment used an index that is out of range. Set xla=false to see where.",
     "mask": "The environment's action mask must be flags of 0 or 1 that allow an action.",
@@ -36,19 +38,19 @@ _FAULTS = {
 }
 
 
-def tensor_view(make: EnvMaker) -> "TensorView | None":
-    """None unless `make` gives a `TensorEnv`, and no wrapper or setting needs Gymnasium's steps."""
-    with make.unwrapped() as raw:
-        inner = raw
-        while type(inner) in _USUAL:
-            inner = cast(gym.Wrapper, inner).env
-        if not isinstance(inner, Adapter) or make.settings.frame_stack > 1:
-            return None
-        with make() as wrapped:
-            if wrapped.observation_space != raw.observation_space:
-                return None
-            masks = bool(make.settings.action_masks)
-            return TensorView(inner.tensor_env, wrapped.action_space, time_limit(raw), masks)
+def tensor_view(env: gym.Env, settings: Settings) -> "TensorView | None":
+    """For an environment from `EnvMaker`. None unless it is a `TensorEnv` that no wrapper changes."""
+    adapter, inner = env.unwrapped, env
+    if not isinstance(adapter, Adapter) or env.observation_space != adapter.observation_space:
+        return None
+    while not isinstance(inner, Checked):  # Those above it are rlops's own.
+        inner = cast(gym.Wrapper, inner).env
+    while type(inner) in _HARMLESS:
+        inner = cast(gym.Wrapper, inner).env
+    if inner is not adapter:
+        return None
+    masks = bool(settings.action_masks)
+    return TensorView(adapter.tensor_env, env.action_space, time_limit(env), masks)
 
 
 class TensorView(envs.TensorEnv):
@@ -68,7 +70,10 @@ class TensorView(envs.TensorEnv):
         self._faults = {name: tf.Variable(False, trainable=False) for name in _FAULTS}
 
         def step_once() -> object:
-            carry, action = envs.start(self, 1, 0), tf.zeros([1, *actions.shape], action_dtype(actions))
+            carry, action = (
+                envs.start(self, 1, 0),
+                tf.zeros([1, *actions.shape], action_dtype(actions)),
+            )
             return advance(self, carry, action, tf.constant([0, 0]))
 
         trace = tf.function(step_once, autograph=False).get_concrete_function()
@@ -81,8 +86,13 @@ class TensorView(envs.TensorEnv):
     def step(
         self, state: Nest, action: tf.Tensor, seed: tf.Tensor
     ) -> tuple[Nest, Nest, tf.Tensor, tf.Tensor]:
-        raw, space = raw_action(action, self._env.action_space, float32=True), self._env.action_space
-        raw = tf.nest.map_structure(lambda x, s: tf.cast(x, action_dtype(s)), raw, array_spaces(space))
+        raw, space = (
+            raw_action(action, self._env.action_space, float32=True),
+            self._env.action_space,
+        )
+        raw = tf.nest.map_structure(
+            lambda x, s: tf.cast(x, action_dtype(s)), raw, array_spaces(space)
+        )
         carry = Carry(*state, tf.zeros(action.shape[:1], tf.int64))
         after, step = self._checked(lambda: advance(self._env, carry, raw, seed))
         reward = tf.cast(step.reward, tf.float32)
@@ -107,7 +117,9 @@ class TensorView(envs.TensorEnv):
             flags = self._mask(steps.observation, 2)
             allows = tf.reduce_any(flags > 0, -1, keepdims=True)
             self._note("mask", allows & (tf.equal(flags, 0) | tf.equal(flags, 1)))
-        paired = {x: self._paired(getattr(steps, x), 2) for x in ("observation", "next_observation")}
+        paired = {
+            x: self._paired(getattr(steps, x), 2) for x in ("observation", "next_observation")
+        }
         return last, (steps._replace(**paired), records)
 
     def raise_faults(self) -> None:

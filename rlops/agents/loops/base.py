@@ -87,7 +87,7 @@ class NormalizingLoop(Loop):
         """Plays and learns."""
 
     def advance(self, step: int, progress: float) -> Metrics:
-        return self._sound(self._round(np.array(progress, np.float32), self._rng))
+        return self._sound(self._round(progress, self._rng))
 
     def advance_many(self, step: int, stride: int, budget: int, most: int) -> tuple[int, Metrics]:
         if self._in_graph is None or not self._learns_at(step):

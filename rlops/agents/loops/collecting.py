@@ -68,7 +68,7 @@ class GymCollector:
 
     def play(self, rng: Rng, *constants: TensorLike) -> Played:
         """`unroll` steps by `explore`."""
-        self._rng, self._constants = rng, constants
+        self._rng, self._constants = rng, [np.array(x, np.float32) for x in constants]
         self._acting.play(self._settings.unroll)
         return self._stacked()
 
@@ -122,7 +122,7 @@ class TensorCollector:
     ) -> None:
         self._agent, self._envs, self._explore = agent, envs, explore
         self._state = [tf.Variable(tf.zeros([len(envs), state_size]))] if state_size else []
-        agent._loop_variables.extend([*envs.variables, *self._state])
+        agent._allow([*envs.variables, *self._state])
         self._play = agent.compiled(self._play_by_explore)
         self._play_drawn = agent.compiled(self._play_by_table, xla=False)
         self.raise_faults = envs.view.raise_faults

@@ -38,7 +38,9 @@ class RoundsInGraph:
         self._call = agent.compiled(self.rounds)
         self._names: list[str] = []
 
-    def run(self, step: int, stride: int, budget: int, most: int) -> tuple[int, dict[str, TensorLike]]:
+    def run(
+        self, step: int, stride: int, budget: int, most: int
+    ) -> tuple[int, dict[str, TensorLike]]:
         """As `Loop.advance_many`. It stops after a round whose metrics are not finite."""
         started, count = time.perf_counter(), min(most, self._at_once)
         done, metrics = self._call(np.array([step, stride, budget, count], np.int64))

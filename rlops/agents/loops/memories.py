@@ -8,7 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core.types import TensorLike
-from rlops.agents.environments.spaces import MaskedObservation, Observation, choice_sizes, map_arrays, observation_spec
+from rlops.agents.environments.spaces import (
+    MaskedObservation,
+    Observation,
+    choice_sizes,
+    observation_spec,
+)
 from rlops.agents.environments.tensor_vector import TensorEnvironments
 from rlops.agents.environments.vector import Environments, Transition
 from rlops.envs.adapter import action_dtype
@@ -87,7 +92,7 @@ class TensorMemory:
             check_continuity=False,
             seed=seed,
         )
-        agent._loop_variables.extend(buffer.variables)
+        agent._allow(buffer.variables)
         self.add = agent.compiled(lambda steps: buffer.extend(*steps), xla=False)
         self.sample, self.state = buffer.sample, buffer.state
 

@@ -56,7 +56,7 @@ class OffPolicyLoop(NormalizingLoop):
         if step < self._settings.warmup_steps:
             played = self._collector.play_randomly(self._rng, self._agent.random_actions)
         else:
-            played = self._collector.play(self._rng, np.array(progress, np.float32))
+            played = self._collector.play(self._rng, progress)
         self._collector.raise_faults()
         self.memory.add(played.steps)
         if self._normalizes:

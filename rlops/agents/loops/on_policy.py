@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from rlops._core.types import TensorLike
 from rlops.agents.environments import spaces
 from rlops.agents.environments.spaces import Observation, merge_time
-from rlops._core.types import TensorLike
 from rlops.agents.environments.vector import Transition
 from rlops.agents.loops.base import AnyEnvironments, Metrics, NormalizingLoop, Uncounted
 from rlops.agents.loops.in_graph import RoundsInGraph
@@ -48,7 +48,9 @@ class OnPolicyLoop(NormalizingLoop):
     ) -> None:
         def explore(observation: Observation, *rest: tf.Tensor) -> tuple[tf.Tensor, ...]:
             *state, seed = rest
-            return agent.explore(RecurrentObservation(observation, *state) if state else observation, seed)
+            return agent.explore(
+                RecurrentObservation(observation, *state) if state else observation, seed
+            )
 
         super().__init__(agent, envs, rng, explore, agent.recurrent_state_size)
         self._normalize = agent.compiled(self._count_and_scale, xla=False)
@@ -56,7 +58,9 @@ class OnPolicyLoop(NormalizingLoop):
         self._torsos = list({id(x): x for _, x in parts if isinstance(x, UsersTorso)}.values())
         self._learn_batch_statistics = agent.compiled(self._run_torsos, xla=False)
         if self._in_graph and (reason := _why_learn_needs_python(agent, self._in_graph)):
-            _log.warning("%s learns in Python between its rollouts: %s", type(agent).__name__, reason)
+            _log.warning(
+                "%s learns in Python between its rollouts: %s", type(agent).__name__, reason
+            )
             self._in_graph = None
 
     def _round(self, progress: TensorLike, rng: Rng) -> Metrics:
@@ -66,7 +70,7 @@ class OnPolicyLoop(NormalizingLoop):
         observation = steps.observation
         if state:
             steps = steps._replace(observation=RecurrentObservation(observation, *state))
-        metrics = self._agent.learn(Rollout(steps, log_prob), tf.convert_to_tensor(progress), rng)
+        metrics = self._agent.learn(Rollout(steps, log_prob), tf.cast(progress, tf.float32), rng)
         if any(not v.trainable for torso in self._torsos for v in torso.weights):
             self._learn_batch_statistics(observation)
         return metrics

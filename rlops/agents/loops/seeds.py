@@ -26,7 +26,9 @@ class GraphGenerator:
         shape, seed = np.atleast_1d(size).astype(int).tolist(), self._seed()
         if high == 2**31:
             return tf.cast(random.integers(shape, seed), tf.as_dtype(dtype))
-        return tf.cast(tf.random.stateless_uniform(shape, seed, 0, high, tf.int64), tf.as_dtype(dtype))
+        return tf.cast(
+            tf.random.stateless_uniform(shape, seed, 0, high, tf.int64), tf.as_dtype(dtype)
+        )
 
     def permutation(self, size: int) -> tf.Tensor:
         """`range(size)` in a random order."""

@@ -6,11 +6,11 @@ from typing import TypeVar
 import numpy as np
 import tensorflow as tf
 
+from rlops._core.types import TensorLike
 from rlops.agents._xla.graphs import IN_RANGE
 from rlops.agents.environments.spaces import map_arrays
 from rlops.agents.loops.base import Metrics
 from rlops.agents.loops.seeds import Rng
-from rlops._core.types import TensorLike
 
 _Nest = TypeVar("_Nest")
 

@@ -21,6 +21,9 @@ from rlops.agents.settings import OffPolicySettings
 from rlops.agents.training.config import AGENTS, RunConfig, agent_class, preset_settings
 from rlops.agents.training.run import Run
 from rlops.agents.training.user_code import UserCode
+from rlops.envs.adapter import Adapter
+from rlops.envs.checks import played_and_checked
+from rlops.envs.classic import BY_ID
 
 # The most of each setting, and of each product of settings.
 LIMITS = {
@@ -50,6 +53,7 @@ def checked_config(config: RunConfig, code: UserCode, *, stop_at_given: bool) ->
     make = EnvMaker(code.env or config.env, config.env_options, settings)
     with make() as env:
         _refuse_statistics(env)
+        _check_tensor_env(env.unwrapped)
         observation, info = env.reset(seed=config.seed)
         has_masks = settings.action_masks is None and given_mask(env, observation, info) is not None
     if has_masks:
@@ -101,6 +105,14 @@ def _check_limits(settings: dict[str, object]) -> None:
         factors = [settings.get(factor) for factor in name.split(" × ")]
         if all(isinstance(x, int) for x in factors) and (size := math.prod(factors)) > most:  # type: ignore[arg-type]
             raise RunError(f"{name} must be at most {most:,}; got {size:,}.")
+
+
+def _check_tensor_env(env: gym.Env) -> None:
+    if isinstance(env, Adapter) and type(env.tensor_env) not in BY_ID.values():
+        try:
+            played_and_checked(env.tensor_env)
+        except ValueError as error:
+            raise RunError(str(error)) from error
 
 
 def _refuse_statistics(env: gym.Env) -> None:

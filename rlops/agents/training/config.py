@@ -161,6 +161,11 @@ def agent_class(name: str) -> "type[Agent]":
     return getattr(agents, AGENTS[name][0])
 
 
+def has_built_in_loop(kind: "type[Agent]") -> bool:
+    """Whether one of rlops's two loops trains it."""
+    return kind.make_loop in (agents.OffPolicyAgent.make_loop, agents.OnPolicyAgent.make_loop)
+
+
 def preset_settings(name: str | None, kind: "type[Agent]") -> dict[str, object]:
     """What a preset sets for an agent. A subclass gets what the agent that it derives from does."""
     if name is None:
@@ -175,7 +180,7 @@ def new_config(choices: Mapping[str, object], kind: "type[Agent] | None" = None)
     config = RunConfig(**choices)  # type: ignore[arg-type]
     kind = kind or agent_class(config.agent)
     defaults = {}
-    if kind.make_loop not in (agents.OffPolicyAgent.make_loop, agents.OnPolicyAgent.make_loop):
+    if not has_built_in_loop(kind):
         # It is the built-in loops that normalise.
         fields = kind.settings_class.__dataclass_fields__
         names = "normalize_observations", "normalize_rewards"

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,20 +17,28 @@ import tensorflow as tf
 from rlops._core.storage import Metadata, PathLike
 from rlops.agents.agent import Agent, AgentPolicy
 from rlops.agents.environments import spaces
-from rlops.agents.environments.evaluation import DEFAULT_STEP_LIMIT, Evaluation, evaluate
+from rlops.agents.environments.evaluation import (
+    DEFAULT_STEP_LIMIT,
+    Evaluation,
+    GraphEvaluator,
+    evaluate,
+)
 from rlops.agents.environments.make import EnvMaker, raw_action_space
 from rlops.agents.environments.spaces import ActionSpace, Observation
+from rlops.agents.environments.tensor_vector import TensorEnvironments
+from rlops.agents.environments.tensor_view import TensorView, tensor_view
 from rlops.agents.environments.vector import Environments, open_envs
 from rlops.agents.environments.wrappers import GlobalGenerators
 from rlops.agents.errors import RunError
-from rlops.agents.loops.base import NormalizingLoop, draw_seed
+from rlops.agents.loops.base import AnyEnvironments, NormalizingLoop
+from rlops.agents.loops.seeds import draw_seed
 from rlops.agents.networks.variables import settle, variables_of, walk
 from rlops.agents.policies.base import Policy, for_environment
 from rlops.agents.settings import NetworkFactory, Settings, require_number
 from rlops.agents.state import require_unchanged, unsaved_state
 from rlops.agents.training import migrations, user_code
 from rlops.agents.training.checkpoints import Checkpoint, Row, RunDirectory
-from rlops.agents.training.config import MOST_EPISODES, RunConfig
+from rlops.agents.training.config import MOST_EPISODES, RunConfig, has_built_in_loop
 from rlops.agents.training.user_code import AgentLike, EnvLike, NetworkLike, UserCode
 
 Seed: TypeAlias = int | Sequence[int] | None
@@ -82,6 +89,7 @@ class Run:
         with self.make_env() as made:
             self.observation_space = made.observation_space
             self._raw_actions = raw_action_space(made)
+            self._view = tensor_view(made, settings)
 
         with contextlib.ExitStack() as stack:
             if {"agent", "network"} & set(config.own_parts):
@@ -100,6 +108,7 @@ class Run:
             samples: self.agent.compiled(functools.partial(self._actions, samples))
             for samples in (False, True)
         }
+        self._evaluators: dict[bool, GraphEvaluator] = {}
 
     def make_env(self, *, render_mode: str | None = None) -> gym.Env:
         """A new environment, with the observations and actions that the policy has.
@@ -107,13 +116,18 @@ class Run:
         In a run with masks, each `info["action_mask"]` is the mask that the policy takes. An
         environment given as a function gets `render_mode` only if it has such a parameter.
         """
-        make, source = self.env_maker, self.env_maker.source
-        if render_mode and (
-            isinstance(source, str) or "render_mode" in inspect.signature(source).parameters
-        ):
-            make = dataclasses.replace(make, options={**make.options, "render_mode": render_mode})
         with GlobalGenerators().lent(self.config.seed):
-            return make()
+            return dataclasses.replace(self.env_maker, render_mode=render_mode)()
+
+    def open_environments(
+        self, seed: Sequence[int], rng: np.random.Generator, stack: contextlib.ExitStack
+    ) -> AnyEnvironments:
+        """The copies to train on, which `stack` closes. A user's own loop steps them from Python."""
+        settings = self.agent.settings
+        if self._view is not None and has_built_in_loop(type(self.agent)):
+            return TensorEnvironments(self._view, settings, rng)
+        copies = open_envs(self.env_maker, settings.num_envs, *seed)
+        return Environments(stack.enter_context(contextlib.closing(copies)), rng)
 
     def evaluate(
         self,
@@ -147,6 +161,8 @@ class Run:
         limit = limit if limit is None else require_number("max_steps", limit, int, 1)
         policy = self._policy(self.config.sample if sample is None else sample)
         rng, count = np.random.default_rng(seed), min(self.agent.settings.num_envs, episodes)
+        if self._view is not None:
+            return self._evaluator(self._view, policy.samples)(episodes, rng, limit)
         seeds = rng.integers(2**31, size=episodes).tolist()
         state = tf.nest.map_structure(np.asarray, self._initial_state(count))
         compiled = self._act[policy.samples]
@@ -157,6 +173,15 @@ class Run:
 
         with contextlib.closing(open_envs(self.env_maker, count, *seeds[:2])) as envs:
             return evaluate(act, envs, seeds, limit)
+
+    def _evaluator(self, view: TensorView, samples: bool) -> GraphEvaluator:
+        if samples not in self._evaluators:
+            self.agent._allow(view.variables)
+            act = functools.partial(self._actions, samples)
+            self._evaluators[samples] = GraphEvaluator(
+                act, self._initial_state, view, self.agent.compiled
+            )
+        return self._evaluators[samples]
 
     def _policy(self, samples: bool) -> AgentPolicy:
         agent, normalization = self.agent, self.agent.normalization
@@ -234,8 +259,8 @@ def trial_round(run: Run) -> None:
     """Acts and learns once, to find state that would be lost and to make any lazy variables."""
     agent, settings, rng = run.agent, run.agent.settings, np.random.default_rng(0)
     before = unsaved_state(agent)
-    with contextlib.closing(open_envs(run.env_maker, settings.num_envs, run.config.seed)) as envs:
-        loop = agent.make_loop(Environments(envs, rng), rng)
+    with contextlib.ExitStack() as stack:
+        loop = agent.make_loop(run.open_environments([run.config.seed], rng, stack), rng)  # type: ignore[arg-type]
         for name in "normalize_observations", "normalize_rewards", "clip_rewards":
             if getattr(settings, name) and not isinstance(loop, NormalizingLoop):
                 raise RunError(f"{type(agent).__name__} has its own loop, which lacks {name}.")

@@ -15,7 +15,6 @@ import tensorflow as tf
 import tqdm
 
 from rlops.agents.environments.evaluation import Evaluation
-from rlops.agents.environments.vector import Environments, open_envs
 from rlops.agents.loops.base import Metrics, require_finite
 from rlops.agents.state import require_unchanged, unsaved_state
 from rlops.agents.training import checkpoints
@@ -45,9 +44,8 @@ class Trainer:
         #: Whether the directory holds another run, which stays until this one has a checkpoint.
         self.replaces_run = False
         self._rng = np.random.default_rng(seed := [run.config.seed, _TRAINING, workers.index])
-        copies = open_envs(run.env_maker, run.agent.settings.num_envs, *seed)
-        self._envs = Environments(stack.enter_context(contextlib.closing(copies)), self._rng)
-        self._loop = run.agent.make_loop(self._envs, self._rng)
+        self._envs = run.open_environments(seed, self._rng, stack)
+        self._loop = run.agent.make_loop(self._envs, self._rng)  # type: ignore[arg-type]
         self._unsaved = unsaved_state(run.agent)
         self._logs: Logs | None = None
         self._best_step: int | None = None
@@ -126,11 +124,15 @@ class Trainer:
                 if votes[0, 1] or votes[:, 2].any():
                     return "stop_at" if votes[0, 1] else "callback"
 
-                metrics = self._loop.advance(run.step, run.step / config.steps)
-                run.step += stride
-                run.episodes += [(run.step, value) for value in self._envs.finished_returns]
-                self._envs.finished_returns.clear()
-                bar.update(stride)
+                next_row = min(
+                    run.step - run.step % config.eval_every + config.eval_every, config.steps
+                )
+                most = math.ceil((next_row - run.step) / stride)
+                rounds, metrics = self._loop.advance_many(run.step, stride, config.steps, most)
+                run.step += rounds * stride
+                finished = self._envs.take_finished()
+                run.episodes += [(run.step - x.rounds_ago * stride, x.total) for x in finished]
+                bar.update(rounds * stride)
                 if run.step % config.eval_every < stride or run.step >= config.steps:
                     row = self._evaluate()
                     self.seconds = time.monotonic() - started

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 import gymnasium as gym
 import numpy as np
+import tensorflow as tf
 
 from rlops.agents.agent import Agent
 from rlops.agents.environments.make import EnvFunction
@@ -23,9 +24,11 @@ from rlops.agents.errors import RunError
 from rlops.agents.settings import NetworkFactory
 from rlops.agents.training import migrations
 from rlops.agents.training.config import AGENTS, RunConfig, agent_class
+from rlops.envs import TensorEnv
+from rlops.envs.classic import BY_ID
 
 AgentLike: TypeAlias = str | type[Agent]
-EnvLike: TypeAlias = str | EnvFunction
+EnvLike: TypeAlias = str | EnvFunction | TensorEnv
 NetworkLike: TypeAlias = str | NetworkFactory
 
 _FORMS = {"agent": "module:Class", "env": "module:function", "network": "module:function"}
@@ -44,7 +47,9 @@ class UserCode(NamedTuple):
 
     def own(self) -> tuple[str, ...]:
         """The roles that code fills."""
-        return tuple(role for role, part in self._asdict().items() if callable(part))
+        return tuple(
+            role for role, part in self._asdict().items() if not isinstance(part, str | None)
+        )
 
     def agent_class(self, config: RunConfig) -> type[Agent]:
         """The user's, or else the one that `config` names."""
@@ -59,9 +64,12 @@ def resolve(agent: AgentLike | None, env: EnvLike | None, network: NetworkLike |
         agent = _checked_agent(agent)
     if isinstance(env, str) and _names_a_function(env := env.strip()):
         env = _imported("env", env)
-    if not (isinstance(env, str | None) or callable(env)):
+    env = next(
+        (k for k, kind in BY_ID.items() if type(env) is kind and vars(env) == vars(kind())), env
+    )
+    if not (isinstance(env, str | TensorEnv | None) or callable(env)):
         raise RunError(
-            f"env must be an id, or a function that makes an environment, since a run needs "
+            f"env must be an id, a TensorEnv, or a function that makes an environment, since a run needs "
             f"several; got {env}. Write env=lambda: ..."
         )
     factory = _imported("network", network) if isinstance(network, str) else network
@@ -132,6 +140,8 @@ def _essence(value: object, depth: int, read: Sequence[str] = ()) -> object:
     """What is the same in any process: data, and a function's code with the data that it uses."""
     if value is None or isinstance(value, str | bytes | int | float | np.generic | os.PathLike):
         return value
+    if isinstance(value, tf.Tensor):
+        value = np.asarray(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.shape, zlib.crc32(value.tobytes())
     if inspect.isclass(value) or inspect.ismodule(value) or not depth:
@@ -150,6 +160,7 @@ def _essence(value: object, depth: int, read: Sequence[str] = ()) -> object:
         # Only the attributes that the function names, if any: parsed flags also hold the seed.
         held = getattr(value, "__dict__", {})
         is_record = dataclasses.is_dataclass(value) or type(value).__name__.endswith("Namespace")
+        is_record |= isinstance(value, TensorEnv)
         value = {k: held[k] for k in held if k in read} or (held if is_record else {})
     if isinstance(value, Mapping):
         return sorted(repr(_essence(item, depth - 1, read)) for item in value.items())
