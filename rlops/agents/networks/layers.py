@@ -22,7 +22,12 @@ class LayerNormalized(snt.Module):
         self.layer, self.norm = layer, snt.LayerNorm(-1, create_scale=True, create_offset=True)
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return self.norm(self.layer(x))
+        x = self.layer(x)
+        if not hasattr(self.norm, "offset"):
+            self.norm(x)  # For its variables. Its own formula takes nearly twice the passes.
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        inverse = tf.math.rsqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + 1e-5)
+        return centred * inverse * self.norm.scale + self.norm.offset
 
 
 class SmallConvolution(snt.Module):
