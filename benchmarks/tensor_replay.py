@@ -25,7 +25,7 @@ JOBS = {
 
 
 def rlops_loop(job: str, exponent: float, capacity: int) -> Callable[[], object]:
-    """`CALLS` calls on a full buffer. Each depends on the one before, and uses all that it draws."""
+    """`CALLS` calls on a full buffer. Each depends on the last, and uses all that it draws."""
     import tensorflow as tf
 
     from rlops.replay import TensorReplayBuffer

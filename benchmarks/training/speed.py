@@ -1,4 +1,4 @@
-"""Times whole training runs beside Stable-Baselines3, SBX and rejax, and fails if a target is missed.
+"""Times whole training runs beside Stable-Baselines3, SBX and rejax, and fails below a target.
 
 python -m benchmarks.training.speed PEERS_PYTHON [--only SAC] [--rounds 9] [--threads 2]
 """

@@ -35,7 +35,7 @@ def _ppo(
 
 
 def _in_graph(agent: str, env: str, steps: int, target: float, **settings: float | str) -> Workload:
-    """rejax's networks have two layers of 64. It clips each gradient by value, and rlops by norm."""
+    """rejax has two layers of 64. It clips gradients by value, and rlops by their norm."""
     settings = dict(width=64, depth=2, discount=0.99, hidden_activation="relu") | settings
     theirs = {name: settings[ours] for ours, name in _IN_REJAX.items() if ours in settings}
     theirs["agent_kwargs"] = {"activation": settings["hidden_activation"]}

@@ -21,7 +21,7 @@ from rlops.envs.base import TensorEnv, with_shape
 
 
 class _Classic(TensorEnv):
-    """The state is a `[B, n]` tensor, which starts uniformly between `_first[0]` and `_first[1]`."""
+    """The state is a `[B, n]` tensor, which starts uniformly between the two rows of `_first`."""
 
     #: Gymnasium's id of the same problem.
     original: ClassVar[str]

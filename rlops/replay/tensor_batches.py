@@ -101,7 +101,7 @@ class Reader:
         )
 
     def _run_before(self, keys: tf.Tensor, length: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """As `run_from`, before `keys`. The earliest key of the episode stands for those outside."""
+        """As `run_from`, before `keys`. The episode's earliest key stands for those outside."""
         backwards = keys - self._num_envs * tf.range(length + 1, dtype=tf.int64)[:, None]
         flags = self.read(backwards, "terminated", "truncated", AFTER_CUT)
         ended = flags["terminated"] | flags["truncated"]
@@ -111,7 +111,7 @@ class Reader:
 
 
 def _before_first(flags: tf.Tensor) -> tf.Tensor:
-    """True in each column of `[T, B]` flags up to its first true one. A cumulative sum is slower."""
+    """True in each column of `[T, B]` flags before its first true one. A cumsum is slower."""
     count = flags.shape[0]
     times = tf.range(count)[:, None]
     return times < tf.reduce_min(tf.where(flags, times, count), 0)

@@ -155,7 +155,7 @@ class TensorReplayBuffer(tf.Module):
         priorities: TensorLike = None,
         name: str | None = None,
     ) -> tf.Tensor:
-        """As `add_batch`, for `[T, num_envs, ...]` steps: `buffer.extend(*steps)` stores a rollout."""
+        """As `add_batch`, for `[T, num_envs, ...]` steps: `extend(*steps)` stores a rollout."""
         fields = dict(observation=observation, action=action, next_observation=next_observation)
         length = check_count("extend: the static number of steps", reward.shape[0])
         return self._add([length], fields, extras, reward, terminated, truncated, priorities)
@@ -188,7 +188,7 @@ class TensorReplayBuffer(tf.Module):
         importance_exponent: TensorLike = 1.0,
         name: str | None = None,
     ) -> Transitions:
-        """Draws windows of up to `n_step` steps, with replacement, as `ReplayBuffer.sample` does."""
+        """Draws windows of up to `n_step` steps with replacement, as `ReplayBuffer` does."""
         count, n_step = check_count("batch_size", batch_size), check_count("n_step", n_step)
         ring = self._reader()
 
@@ -320,7 +320,7 @@ class TensorReplayBuffer(tf.Module):
     def _draw(
         self, ring: Reader, count: int, length: int, seed: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """`count` keys at which `length` stored steps begin, and numbers in the ratio of their odds."""
+        """`count` keys at which `length` stored steps begin, and their relative chances."""
         fractions = random.uniform([count], seed, tf.float64)
         too_new = ring.next_key - (length - 1) * self.num_envs
         if self._priorities is None:
@@ -344,16 +344,16 @@ class TensorReplayBuffer(tf.Module):
         fields |= {"extras": dict(extras or {}), "reward": reward, "terminated": terminated}
         fields["truncated"] = tf.zeros_like(terminated) if truncated is None else truncated
         rows, written = conformed(fields, dict(self._specs()), leading), self._steps_written()
-        rows[AFTER_CUT] = self._cuts(rows)
         count = rows["reward"].shape[0]
         times = written + tf.range(count, dtype=tf.int64)
         envs = tf.range(self.num_envs, dtype=tf.int64)
         # Of more steps than fit, the first would be overwritten in no certain order.
         kept = slice(max(count - length, 0), None)
         slots = tf.truncatemod(times[kept, None], length) * self.num_envs + envs
-        self._table.write(slots, tf.nest.map_structure(lambda x: x[kept], rows))
         if priorities is not None:
             priorities = tf.reshape(_finite(tf.reshape(priorities, [count, -1]))[kept], [-1])
+        rows[AFTER_CUT] = self._cuts(rows)
+        self._table.write(slots, tf.nest.map_structure(lambda x: x[kept], rows))
         if self._priorities is not None:
             self._priorities.update(tf.reshape(slots, [-1]), priorities)
         self._written.assign(written + count)

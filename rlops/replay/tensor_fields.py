@@ -27,7 +27,7 @@ def as_specs(nest: TensorLike, name: str) -> TensorLike:
 def conformed(
     fields: Mapping[str, TensorLike], specs: Mapping[str, TensorLike], leading: list[int]
 ) -> dict[str, TensorLike]:
-    """The `fields` in the types of their `specs`, as `[T, num_envs, ...]`, from the `leading` axes."""
+    """`fields` with the `leading` axes as `[T, num_envs, ...]`, in the types of their `specs`."""
     function, exact = current().function, []
 
     def convert(value: TensorLike, spec: TensorLike, name: str) -> TensorLike:

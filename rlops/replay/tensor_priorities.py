@@ -51,7 +51,7 @@ class TensorPriorities(tf.Module):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The slots at which the running sum of shares passes these fractions, and their shares.
 
-        `excluded` is two slots. Those from the first up to the second, round the ring, are left out.
+        `excluded` is two slots. Those from the first up to the second, in a ring, are left out.
         """
 
         def descend(nodes: tf.Tensor, rest: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -42,18 +42,15 @@ def lost_under_xla(graph: tf.Graph) -> str | None:
             return "assertions"
         if HIDDEN_STATE_OPS.match(node.op):
             return "random ops' seeds"
-        if (
-            node.op in _LOOKUPS
-            and "Rlops" not in function
-            and (function, name + _CHECKED) not in named
-        ):
-            if checked.isdisjoint(re.sub(r"_\d+$", "", scope) for scope in name.split("/")):
-                return f"check of the indices of {name}"
+        if node.op not in _LOOKUPS or "Rlops" in function or (function, name + _CHECKED) in named:
+            continue
+        if checked.isdisjoint(re.sub(r"_\d+$", "", scope) for scope in name.split("/")):
+            return f"check of the indices of {name}"
     return None
 
 
 def with_indices_checked(call: Callable[[], _Result]) -> tuple[_Result, list[tf.Tensor]]:
-    """Traces `call`, and gives a flag for each gather and scatter: whether its indices are in range.
+    """Traces `call`, and gives for each gather and scatter a flag that its indices are in range.
 
     XLA would clamp or drop one that is not. With a flag, `lost_under_xla` has no objection.
     """

@@ -39,7 +39,7 @@ _FAULTS = {
 
 
 def tensor_view(env: gym.Env, settings: Settings) -> "TensorView | None":
-    """For an environment from `EnvMaker`. None unless it is a `TensorEnv` that no wrapper changes."""
+    """Of an environment from `EnvMaker`, if it is a `TensorEnv` that no wrapper changes."""
     adapter, inner = env.unwrapped, env
     if not isinstance(adapter, Adapter) or env.observation_space != adapter.observation_space:
         return None

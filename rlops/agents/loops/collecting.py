@@ -142,7 +142,7 @@ class TensorCollector:
 
     def state(self) -> dict[str, np.ndarray]:
         """As in `GymCollector`."""
-        return {"memory": variable.numpy() for variable in self._state}
+        return {"memory": self._state[0].numpy()} if self._state else {}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
         """As in `GymCollector`."""

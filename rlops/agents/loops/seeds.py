@@ -14,7 +14,7 @@ from rlops._core.types import TensorLike
 
 
 class GraphGenerator:
-    """Two methods of `np.random.Generator`, which give tensors that follow from a key and a step."""
+    """Two methods of `np.random.Generator`, as tensors that follow from a key and a step."""
 
     def __init__(self, key: int, step: tf.Tensor) -> None:
         self._keys, self._step = itertools.count(key), step

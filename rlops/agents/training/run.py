@@ -122,7 +122,7 @@ class Run:
     def open_environments(
         self, seed: Sequence[int], rng: np.random.Generator, stack: contextlib.ExitStack
     ) -> AnyEnvironments:
-        """The copies to train on, which `stack` closes. A user's own loop steps them from Python."""
+        """The copies to train on, which `stack` closes. A user's loop steps them from Python."""
         settings = self.agent.settings
         if self._view is not None and has_built_in_loop(type(self.agent)):
             return TensorEnvironments(self._view, settings, rng)

@@ -69,8 +69,8 @@ def resolve(agent: AgentLike | None, env: EnvLike | None, network: NetworkLike |
     )
     if not (isinstance(env, str | TensorEnv | None) or callable(env)):
         raise RunError(
-            f"env must be an id, a TensorEnv, or a function that makes an environment, since a run needs "
-            f"several; got {env}. Write env=lambda: ..."
+            f"env must be an id, a TensorEnv, or a function that makes an environment, since a run "
+            f"needs several; got {env}. Write env=lambda: ..."
         )
     factory = _imported("network", network) if isinstance(network, str) else network
     if hasattr(type(factory), "variables"):
