@@ -115,20 +115,13 @@ def test_a_cut_is_not_an_end():
     assert value == pytest.approx(1 / 4 + 3 * 3 / 4)
 
 
-@pytest.mark.parametrize(
-    ("episodes", "cut_share", "trials"),
-    [
-        (500, 0.4, 300),
-        pytest.param(500, 0.4, 1000, marks=pytest.mark.slow),
-        pytest.param(300, 0.0, 1000, marks=pytest.mark.slow),
-        pytest.param(40, 0.0, 1000, marks=pytest.mark.slow),
-    ],
-)
-def test_the_intervals_that_are_given_cover(episodes, cut_share, trials):
+@pytest.mark.slow
+@pytest.mark.parametrize(("episodes", "cut_share"), [(500, 0.4), (300, 0.0), (100, 0.0)])
+def test_the_intervals_that_are_given_cover(episodes, cut_share):
     rng, covers = np.random.default_rng(0), {}
     q = 0.8 * small_mdp.action_values(TARGET, HORIZON) + rng.normal(0, 0.3, (HORIZON, 4, 2))
     time = np.arange(HORIZON)[:, None]
-    for _ in range(trials):
+    for _ in range(1000):
         log = episodes_of(mdp_table(episodes, rng, cut_share=cut_share))
         states, actions = log.states.argmax(1), log.steps.action
         q_at = q[time, states[log.state]]
@@ -145,8 +138,8 @@ def test_the_intervals_that_are_given_cover(episodes, cut_share, trials):
     print({k: (len(x), np.mean(x)) for k, x in covers.items()})
     assert len(covers) == (5 if episodes > 100 else 1)
     for name, covered in covers.items():
-        assert len(covered) > trials / 4, name
-        assert 0.92 <= np.mean(covered) <= 0.99, name
+        assert len(covered) > 250, name
+        assert 0.92 <= np.mean(covered) <= 0.98, name
 
 
 def test_rare_rewards_get_no_interval():

@@ -1,5 +1,6 @@
 """Small networks that train side by side, each on its own batches."""
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from rlops.agents.networks.optimizer import Optimizer
 from rlops.agents.settings import Settings
 
 MEMBERS, BATCH_SIZE = 5, 128
-_WIDTH = 64
+_WIDTH, _CHUNK = 64, 512
 _SETTINGS = Settings(
     learning_rate=1e-2, final_learning_rate_scale=0.02, adam_epsilon=1e-8, max_gradient_norm=0
 )
@@ -40,7 +41,10 @@ class Ensemble:
             [tf.Variable(x.astype(np.float32)) for x in first] for _ in range(2)
         )
         self._loss, self._optimizer = loss, Optimizer(self._weights, _SETTINGS)
-        self._compiled_fit = tf.function(self._fit, autograph=False, jit_compile=True)
+        # TensorFlow counts traces by code object, and would take a second ensemble's for retracing.
+        compiled = functools.partial(tf.function, autograph=False, jit_compile=True)
+        self._compiled_fit = compiled(functools.partial(self._fit))
+        self._compiled_outputs = compiled(functools.partial(_outputs, self._average))
 
     def fit(self, inputs: np.ndarray, targets: np.ndarray, progress: float) -> None:
         """An update for each of K batches: `[MEMBERS, K, B, features]` and `[MEMBERS, K, B]`.
@@ -52,7 +56,11 @@ class Ensemble:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """`[MEMBERS, ..., features]` to `[MEMBERS, ...]`, by the last fit's average weights."""
         rows = inputs.reshape(MEMBERS, -1, inputs.shape[-1])
-        return _outputs(self._average, rows).numpy().reshape(inputs.shape[:-1]).astype(float)
+        count = rows.shape[1]
+        # XLA compiles for each shape, so every call gets chunks of one size.
+        rows = np.pad(rows, [(0, 0), (0, -count % _CHUNK), (0, 0)])
+        outputs = [self._compiled_outputs(x) for x in np.split(rows, rows.shape[1] // _CHUNK, 1)]
+        return np.concatenate(outputs, 1, dtype=float)[:, :count].reshape(inputs.shape[:-1])
 
     def of_all(self, inputs: np.ndarray) -> np.ndarray:
         """`[N, features]` to every member's output, `[N, MEMBERS]`."""

@@ -145,8 +145,8 @@ def _with_interval(estimate: rlops.ValueEstimate, returns: np.ndarray) -> Estima
     value, error, size = map(float, estimate)
     if np.ptp(returns) <= 1e-9 * np.abs(returns).max():
         return Estimate(value, reason="the returns do not vary")
-    # Cochran's rule, in the form of Sugden, Smith and Jones, 2000.
-    if len(returns) <= 28 + 25 * stats.skew(returns) ** 2:
+    # As in Cochran's rule, skewed returns need more episodes. Rare rewards need several successes.
+    if len(returns) < max(FEWEST_EFFECTIVE_EPISODES, 5 * stats.skew(returns) ** 2):
         return Estimate(value, reason="the episodes are too few, or their returns too skewed")
     radius = float(stats.t.ppf(0.975, size - 1)) * error
     return Estimate(value, (value - radius, value + radius))

@@ -14,8 +14,6 @@ from rlops.agents.training.estimates.ensemble import BATCH_SIZE, MEMBERS, Ensemb
 from rlops.agents.training.estimates.episodes import Episodes, UnsupportedError, in_chunks
 from rlops.agents.training.estimates.pairs import DRAWS, Pairs
 
-# The updates in all, and the fewest and the most in one round.
-_UPDATES, _ROUND_UPDATES = 16_000, (30, 400)
 # How far the fits may lie apart, and out of range, as shares of the size of what they had to learn.
 _MOST_DISAGREEMENT, _MOST_EXCESS = 0.5, 0.25
 # Targets start at about 1, and no return is this many times larger.
@@ -38,7 +36,7 @@ def fitted_q_evaluation(episodes: Episodes, pairs: Pairs, rng: np.random.Generat
     own_rows = [np.flatnonzero(fold_of_step != member) for member in range(MEMBERS)]
     pcontinues = episodes.discount * ~steps.terminated
     model = _Model(episodes, pairs, rng)
-    shape = int(np.clip(_UPDATES // horizon, *_ROUND_UPDATES)), BATCH_SIZE
+    shape = _updates_per_round(horizon), BATCH_SIZE
 
     q_values, values = np.zeros((2, *episodes.state.shape))
     for to_go in range(1, horizon + 1):
@@ -112,6 +110,11 @@ class _Model:
 
     def _baseline(self, to_go: int, states: np.ndarray) -> np.ndarray:
         return self._average[np.minimum(to_go, self._steps_left[states])]
+
+
+def _updates_per_round(horizon: int) -> int:
+    """Each round starts from the last one's fit, so many rounds need fewer updates each."""
+    return max(30, min(1000 + 200 * horizon, 16_000) // horizon)
 
 
 def _steps_to_deadline(episodes: Episodes) -> np.ndarray | None:
