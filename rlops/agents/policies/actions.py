@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 import numpy as np
 import tensorflow as tf
 
+from rlops._core.interop.private import hide_from_autograph
 from rlops._core.types import TensorLike
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ def map_parts(convert: "Callable[[Space, slice], TensorLike]", space: "Space") -
     return visit(space)
 
 
+@hide_from_autograph
 def mask_parts(mask: TensorLike, space: object) -> list[TensorLike]:
     """The arrays of a mask, which may be nested as for `space.sample`, in the order of `space`."""
     if isinstance(mask, Mapping) and isinstance(space, Mapping):
@@ -77,6 +79,7 @@ def mask_parts(mask: TensorLike, space: object) -> list[TensorLike]:
     return [] if mask is None else [mask]
 
 
+@hide_from_autograph
 def raw_action(action: tf.Tensor, space: "Space", *, float32: bool) -> RawAction:
     """One flat action or a batch, as members of `space`; with `float32`, floats keep that type.
 

@@ -91,6 +91,7 @@ def check_rows(value: tf.Tensor, observations: tf.Tensor, name: str) -> tf.Tenso
     return sizes.check(f"{argument}, with one row for each observation,", "B ..._", value)
 
 
+@hide_from_autograph
 def spoil_unless_finite(inputs: TensorLike, outputs: _Nest) -> _Nest:
     """A nest of batches, with NaN or −1 in each row for which an input is not finite."""
     floats = [x for x in tf.nest.flatten(inputs) if x.dtype.is_floating]
