@@ -1,6 +1,8 @@
 """Every estimate of a policy's value that logged steps support, and why they support no other."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import numpy as np
 from scipy import stats
@@ -11,8 +13,12 @@ from rlops.agents.training.estimates.fitted_q import FittedQ, fitted_q_evaluatio
 from rlops.agents.training.estimates.pairs import Pairs, require_coverage
 
 FEWEST_EPISODES, FEWEST_EFFECTIVE_EPISODES = 20, 100
-_SAMPLING = {"importance_sampling": False, "self_normalized_importance_sampling": True}
-_DOUBLY_ROBUST = {"doubly_robust": False, "self_normalized_doubly_robust": True}
+_WEIGHTED = (
+    "importance_sampling",
+    "self_normalized_importance_sampling",
+    "doubly_robust",
+    "self_normalized_doubly_robust",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,23 +99,22 @@ def weighted_estimates(
     try:
         log_rhos = _log_rhos(episodes, log_probs)
     except UnsupportedError as error:
-        return dict.fromkeys(_SAMPLING | _DOUBLY_ROBUST, Estimate(reason=str(error)))
+        return dict.fromkeys(_WEIGHTED, Estimate(reason=str(error)))
 
     rewards = episodes.padded(episodes.steps.reward)
     steps = rewards, np.full(rewards.shape, float(episodes.discount)), log_rhos
     returns = episodes.returns(np.exp(np.cumsum(log_rhos, 0)) * rewards)
-    estimates = {}
-    for name, self_normalize in (_SAMPLING | _DOUBLY_ROBUST).items():
-        options = {"mask": episodes.is_alive, "self_normalize": self_normalize}
-        if name in _SAMPLING:
-            found = rlops.importance_sampling_value(*steps, **options)
-        elif fitted:
-            found = rlops.doubly_robust_value(*steps, fitted.q_values, fitted.values, **options)
-        else:
-            estimates[name] = Estimate(reason="it builds on fitted Q evaluation")
-            continue
-        estimates[name] = _with_interval(found, returns)
-    return estimates
+
+    def both_forms(op: Callable[..., rlops.ValueEstimate], *model: np.ndarray) -> list[Estimate]:
+        call = functools.partial(op, *steps, *model, mask=episodes.is_alive)
+        return [_with_interval(call(self_normalize=x), returns) for x in (False, True)]
+
+    estimates = both_forms(rlops.importance_sampling_value)
+    if fitted is None:
+        estimates += [Estimate(reason="it builds on fitted Q evaluation")] * 2
+    else:
+        estimates += both_forms(rlops.doubly_robust_value, fitted.q_values, fitted.values)
+    return dict(zip(_WEIGHTED, estimates, strict=True))
 
 
 def _log_rhos(episodes: Episodes, log_probs: np.ndarray | None) -> np.ndarray:
@@ -154,7 +159,7 @@ def _with_interval(estimate: rlops.ValueEstimate, returns: np.ndarray) -> Estima
 
 def _methods(episodes: Episodes) -> list[str]:
     has_probabilities = episodes.steps.probability is not None
-    return ["fitted_q", *(_SAMPLING | _DOUBLY_ROBUST if has_probabilities else ())]
+    return ["fitted_q", *(_WEIGHTED if has_probabilities else ())]
 
 
 def _report(episodes: Episodes, estimates: dict[str, Estimate]) -> ValueReport:

@@ -52,6 +52,7 @@ def estimate_value(
         max_steps = require_number("max_steps", max_steps, int, 1)
     policy = run._policy(run.config.sample if sample is None else sample)
     steps = read_data(data, columns, like=getattr(run, "layout", None) or _environment_layout(run))
+    assert isinstance(run.observation_space, spaces.Box)
     _require_within(steps, run.observation_space)
     return judge(
         Episodes(steps, run.discount, max_steps), functools.partial(_answer, run, policy), seed
@@ -97,10 +98,10 @@ def _answer(run: Run, policy: Policy, observations: np.ndarray, seed: int) -> np
         raise UnsupportedError("the policy is recurrent, so its action depends on more than a row")
     if run.agent.settings.action_masks:
         raise UnsupportedError("the policy needs to know the legal actions, which a log lacks")
-    batch = observations.reshape(-1, *run.observation_space.shape)
+    batch = observations.reshape(-1, *run.observation_space.shape or ())
     if not isinstance(policy.action_space, spaces.Discrete):
         actions = policy.env_action(batch, **{"seed": seed} if policy.samples else {})
         return np.reshape(actions, (len(batch), -1))
     if policy.samples:
-        return np.asarray(policy.action_probs(batch))
+        return np.asarray(policy.action_probs(batch))  # type: ignore[attr-defined]
     return np.eye(policy.action_space.n, dtype=np.float32)[policy.act(batch).action]
