@@ -134,7 +134,7 @@ SLOW = pytest.mark.slow
         ("ppo", MIXED, 4096),
         pytest.param("ppo", WHOLE, 8192, marks=SLOW),
         pytest.param("ppo", CHOICES, 4096, marks=SLOW),
-        pytest.param("td3", NUMBERS, 2048, marks=SLOW),
+        pytest.param("td3", NUMBERS, 4096, marks=SLOW),
         pytest.param("impala", MIXED, 16384, marks=SLOW),
         pytest.param("recurrent_ppo", MIXED, 8192, marks=SLOW),
     ],
