@@ -1,12 +1,16 @@
 from .agent import Agent as Agent
 from .agent import OffPolicyAgent as OffPolicyAgent
 from .agent import OnPolicyAgent as OnPolicyAgent
+from .algorithms.bc import BC as BC
 from .algorithms.c51 import C51 as C51
+from .algorithms.cql import CQL as CQL
 from .algorithms.ddpg import DDPG as DDPG
 from .algorithms.ddpg import DDPGSettings as DDPGSettings
 from .algorithms.dqn import DQN as DQN
+from .algorithms.dqn import DQNSettings as DQNSettings
 from .algorithms.dqn import QLearningSettings as QLearningSettings
 from .algorithms.impala import Impala as Impala
+from .algorithms.iql import IQL as IQL
 from .algorithms.ppo import PPO as PPO
 from .algorithms.ppo import Minibatch as Minibatch
 from .algorithms.ppo import PPOSettings as PPOSettings
@@ -15,6 +19,8 @@ from .algorithms.qrdqn import QRDQN as QRDQN
 from .algorithms.recurrent_ppo import RecurrentPPO as RecurrentPPO
 from .algorithms.sac import SAC as SAC
 from .algorithms.td3 import TD3 as TD3
+from .algorithms.td3 import TD3Settings as TD3Settings
+from .algorithms.td3_bc import TD3BC as TD3BC
 from .environments.spaces import ActionSpace as ActionSpace
 from .environments.spaces import Observation as Observation
 from .environments.spaces import merge_time as merge_time
@@ -27,6 +33,7 @@ from .loops.base import Loop as Loop
 from .loops.base import Metrics as Metrics
 from .loops.off_policy import Batch as Batch
 from .loops.on_policy import Rollout as Rollout
+from .loops.updates import explained_variance as explained_variance
 from .loops.updates import run_updates as run_updates
 from .loops.updates import shuffled_rows as shuffled_rows
 from .loops.updates import take_rows as take_rows
@@ -58,6 +65,6 @@ from .settings import OffPolicySettings as OffPolicySettings
 from .settings import Settings as Settings
 from .settings import setting as setting
 from .training.config import RunConfig as RunConfig
+from .training.loading import load_run as load_run
 from .training.run import Run as Run
-from .training.run import load_run as load_run
 from .training.train import train as train

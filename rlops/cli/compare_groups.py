@@ -14,7 +14,20 @@ from rlops.agents.training.config import AGENTS, agent_class
 from rlops.inspection import Curve
 
 # These change when a run stops and what it keeps, and not what it learns on the way.
-_BOOKKEEPING = ("seed", "stop_at", "keep", "eval_every", "eval_episodes", "preset", "own_parts")
+_BOOKKEEPING = (
+    "seed",
+    "stop_at",
+    "keep",
+    "eval_every",
+    "eval_episodes",
+    "preset",
+    "own_parts",
+    "log_every",
+    "checkpoint_every",
+    "spaces",
+    "layout",
+    "data_digest",
+)
 _SHOWN_APART = ("agent", "env", "env_options", "settings")
 
 _log = logging.getLogger(__name__)
@@ -82,8 +95,13 @@ def _read(directory: Path, metric: str) -> _SavedRun:
     # Runs of formats 1 and 2 have no digest to tell two lambdas apart by.
     if any(getattr(config, role).endswith("<lambda>") for role in config.own_parts):
         choices["run"] = str(directory)
-    options = [f"{k}={_as_typed(x)}" for k, x in sorted(config.env_options.items())]
-    environment = ", ".join([config.env, *options])
+    options = [
+        f"{k}={_as_typed(x)}"
+        for k, x in sorted(
+            ({} if config.eval_env else config.env_options | config.eval_env_options).items()
+        )
+    ]
+    environment = ", ".join([config.eval_env or config.source, *options])
     names = [k for k in choices if k not in _BOOKKEEPING + _SHOWN_APART and choices[k] is not None]
     shown = {name: _as_typed(choices[name]) for name in names}
     curve = Curve([row["step"] for row in rows], [row[metric] for row in rows], solved, environment)

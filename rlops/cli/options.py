@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rlops._core.storage import as_path
 from rlops.agents.errors import RunError
-from rlops.agents.settings import require_number
+from rlops.agents.settings import parse_value, require_number
 from rlops.agents.training.config import MOST_EPISODES
 
 if TYPE_CHECKING:
@@ -27,14 +27,15 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--agent", metavar="MODULE:CLASS", help="as given to `rlops train`")
     add("--env", metavar="MODULE:NAME", help="the same")
     add("--network", metavar="MODULE:FUNCTION", help="the same")
+    add("--eval-env", metavar="NAME", help="the same; or any id to play in, of the same spaces")
 
 
 def load_chosen_run(args: argparse.Namespace) -> "Run":
     """The run that the options of `add_run_arguments` name."""
-    from rlops.agents.training.run import load_run
+    from rlops.agents.training.loading import load_run
 
     step = args.step and require_number("--step", args.step, int, 0)
-    code = {role: vars(args)[role] for role in ("agent", "env", "network")}
+    code = {role: vars(args)[role] for role in ("agent", "env", "network", "eval_env")}
     return load_run(args.directory, step=step, best=args.best, **code)
 
 
@@ -77,6 +78,20 @@ def names(option: str, typed: Sequence[str] | None, count: int) -> list[str] | N
     return found
 
 
+def name_and_text(typed: str) -> tuple[str, str]:
+    """Reads a flag's NAME=VALUE."""
+    name, equals, text = typed.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE; got {typed!r}")
+    return name.strip(), text
+
+
+def name_and_value(typed: str) -> tuple[str, object]:
+    """The same, with the value read as a number, a flag or a list if it is one."""
+    name, text = name_and_text(typed)
+    return name, parse_value(text)
+
+
 def describe(run: "Run") -> str:
     """What was trained, and for how long."""
-    return f"{run.config.agent} on {run.config.env}, step {run.step:,}"
+    return f"{run.config.agent} on {run.config.source}, step {run.step:,}"

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.closing(_env_that_draws(trained)) as env:
         usual = bar_names(raw_action_space(env))
         names = _action_names(args.action_names, env, len(usual)) or usual
-        title = f"{trained.config.agent} on {trained.config.env}, after {trained.step:,} steps"
+        title = f"{trained.config.agent} on {trained.config.source}, after {trained.step:,} steps"
         try:
             recorded = record_video(
                 env,

@@ -1,4 +1,4 @@
-"""Train an agent on a Gymnasium environment."""
+"""Train an agent on an environment, on logged steps, or on both."""
 
 import argparse
 import os
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rlops._core.storage import Metadata, as_path
 from rlops.agents.errors import RunError
-from rlops.agents.settings import parse_value, require_number
+from rlops.agents.settings import require_number
 from rlops.agents.training.config import AGENTS, FIELDS, OPTIONS, RunConfig, new_config
-from rlops.cli.options import NO_END
+from rlops.cli.options import NO_END, name_and_text, name_and_value
 
 _AGENT_LINES = "".join(f"  {name:15}{about}\n" for name, (_, about) in AGENTS.items())
 _EPILOG = f"""\
@@ -19,6 +19,8 @@ examples:
   rlops train --agent c51 --env CartPole-v1 --out out/c51
   rlops train --out out/c51 --resume --steps 300000 --stop-at never
   rlops train --agent sac --env Pendulum-v1 --set width=256 --env-option g=9.81
+  rlops train --agent iql --data log.csv --out out/iql
+  rlops train --init-from out/iql --env Pendulum-v1 --out out/tuned
   rlops train --agent mine:Agent --env mine:make_env --network mine:network
 
 Ctrl-C saves a checkpoint. With TF_CONFIG set, ppo trains on several workers."""
@@ -36,11 +38,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             action = argparse.BooleanOptionalAction if option.may_change else "store_true"
             add(flag, action=action, help=option.meaning)
         elif option.kind is dict:
-            pairs = dict(action="append", type=_name_and_value, default=[], metavar="NAME=VALUE")
+            read = name_and_text if field.name == "columns" else name_and_value
+            pairs = dict(action="append", type=read, metavar="NAME=VALUE")
             add(flag, dest=field.name, help=f"{option.meaning}; may be repeated", **pairs)  # type: ignore[arg-type]
         else:
             default = "" if not field.default else f" (default: {field.default})"
-            add(flag, metavar="NAME" if option.kind is str else "N", help=option.meaning + default)
+            add(
+                flag,
+                metavar={str: "NAME", Path: "PATH"}.get(option.kind, "N"),
+                help=option.meaning + default,
+            )
     add("--list-settings", action="store_true", help="show the agent's hyperparameters and exit")
     add("--threads", default=1, metavar="N", help="raise it for images (default: 1)")
     add("--quiet", action="store_true", help="show no progress")
@@ -50,8 +57,8 @@ def run(args: argparse.Namespace) -> int:
     """Trains, prints the returns and the backend, and saves pictures."""
     if args.list_settings:
         return _list_settings(args.agent, args.preset)
-    if args.out is None and not (args.agent and args.env):
-        raise RunError("Give --agent and --env, or --out and --resume. See --help.")
+    if args.out is None and not (args.agent and (args.env or args.data)):
+        raise RunError("Give --agent and --env or --data, or else --out. See --help.")
     # TensorFlow reads these at its first op. Small networks lose time to a second thread.
     threads = str(require_number("--threads", args.threads, int, 1, 1024))
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = threads
@@ -67,7 +74,8 @@ def run(args: argparse.Namespace) -> int:
         result = trained.result
         assert result is not None
         pictures = ", ".join(save_pictures(trained, out))
-        print(f"Trained for {result['step']} steps in {result['seconds']:.0f} s.")
+        unit = "steps" if trained.config.env else "updates"
+        print(f"Trained for {result['step']} {unit} in {result['seconds']:.0f} s.")
         print(f"Saved in {out}: policy/, best_policy/, progress.csv, {pictures}")
         if result["returns"]:
             _print_returns(result)
@@ -105,11 +113,4 @@ def _list_settings(name: str | None, preset: str | None) -> int:
 def _default_directory(args: argparse.Namespace) -> Path:
     agent = args.agent if ":" in args.agent else args.agent.lower()
     seed = require_number("seed", args.seed or 0, int, 0)
-    return Path("out", re.sub("[/:]", "-", f"{agent}-{args.env}-{seed}"))
-
-
-def _name_and_value(text: str) -> tuple[str, object]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE; got {text!r}")
-    return name.strip(), parse_value(value)
+    return Path("out", re.sub("[/:]", "-", f"{agent}-{args.env or Path(args.data).stem}-{seed}"))

@@ -15,11 +15,12 @@ from rlops.inspection.plot import add_legend, new_figure
 
 def save_pictures(run: Run, directory: Path) -> list[str]:
     """Saves the learning curve and, if the agent has one, its return distribution; names them."""
-    figures = {LEARNING_CURVE: _learning_curve(run)}
-    if hasattr(run.policy, "distribution"):
+    has_env = run.config.env or run.config.eval_env
+    figures = {LEARNING_CURVE: _learning_curve(run) if has_env else _loss_curve(run)}
+    if has_env and hasattr(run.policy, "distribution"):
         with contextlib.closing(run.make_env()) as env:
             observation, _ = env.reset(seed=run.config.seed)
-        title = f"{run.config.agent} on {run.config.env}: discounted return from a first state"
+        title = f"{run.config.agent} on {run.config.source}: discounted return from a first state"
         plot = inspection.return_distributions(run.policy, observation, title=title)
         figures[RETURN_DISTRIBUTION] = plot.figure
     for name, figure in figures.items():
@@ -29,18 +30,30 @@ def save_pictures(run: Run, directory: Path) -> list[str]:
 
 
 def _learning_curve(run: Run) -> Figure:
-    config = run.config
+    config, rows = run.config, [row for row in run.history if row["eval_return"] is not None]
     step, returns, error = (
-        np.array([row[name] for row in run.history], float)
+        np.array([row[name] for row in rows], float)
         for name in ("step", "eval_return", "eval_standard_error")
     )
-    figure, axes = new_figure(f"{config.agent} on {config.env}, seed {config.seed}", (7, 4.2))
+    figure, axes = new_figure(f"{config.agent} on {config.source}, seed {config.seed}", (7, 4.2))
     axes.plot(step, returns, "o-", markersize=4, label="evaluation, ± 2 standard errors")
     axes.fill_between(step, returns - 2 * error, returns + 2 * error, alpha=0.2)
     episodes = np.reshape(run.episodes, (-1, 2)).T
     axes.plot(*episodes, ".", markersize=3, alpha=0.6, zorder=1, label="training episodes")
     if config.stop_at is not None:
         axes.axhline(config.stop_at, color="grey", linestyle="--", linewidth=1, label="target")
-    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
+    axes.set(
+        xlabel="environment steps" if config.env else "updates", ylabel="return", xlim=(0, None)
+    )
     add_legend(axes)
+    return figure
+
+
+def _loss_curve(run: Run) -> Figure:
+    """With no environment there is no return to draw."""
+    figure, axes = new_figure(f"{run.config.agent} on {run.config.source}", (7, 4.2))
+    axes.plot(
+        *np.array([(x["step"], x.get("loss")) for x in run.history], float).T, "o-", markersize=4
+    )
+    axes.set(xlabel="updates", ylabel="loss", xlim=(0, None))
     return figure

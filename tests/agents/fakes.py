@@ -153,7 +153,7 @@ def last_checkpoint(directory):
     """The newest checkpoint without its timings: all that two equal runs must share."""
     _, step, parts, state, _ = RunDirectory(directory).newest()
     arrays = {part: {k: np.asarray(x) for k, x in found.items()} for part, found in parts.items()}
-    history = [{**row, "seconds": 0} for row in state["history"]]
+    history = [{**row, "seconds": 0, "steps_per_second": 0} for row in state["history"]]
     return {"step": step, "arrays": arrays, "rng": state["rng"], "history": history}
 
 

@@ -21,7 +21,7 @@ from rlops.agents.environments.wrappers import time_limit
 from rlops.agents.networks.variables import variables_of
 from rlops.agents.training import config
 from rlops.agents.training.checkpoints import RunDirectory
-from rlops.agents.training.run import trial_round
+from rlops.agents.training.loading import trial_round
 from rlops.agents.training.user_code import resolve
 from rlops.cli import main
 from tests.agents.fakes import assert_resumes_bit_for_bit, last_checkpoint, short_run

@@ -84,7 +84,13 @@ class DDPG(agents.OffPolicyAgent):
         with tf.GradientTape(persistent=True) as tape:
             action = self.bounds.squash(self.actor(batch.observation, training=True))
             q = self.critics.networks[0](batch.observation, action)
-            loss = tf.reduce_mean(rlops.dpg(q, action, tape=tape).loss)
+            loss = tf.reduce_mean(self.actor_loss(batch, action, q, tape))
         self.actor_optimizer.minimize(loss, tape, progress)
         targets, sources = [self.target_actor, self.target_critics], [self.actor, self.critics]
         rlops.update_target_variables(*agents.target_pairs(targets, sources), self.settings.tau)
+
+    def actor_loss(
+        self, batch: Batch, action: tf.Tensor, q: tf.Tensor, tape: tf.GradientTape
+    ) -> tf.Tensor:
+        """The `[B]` losses of the actor's `action`, whose value `q` the `tape` has recorded."""
+        return rlops.dpg(q, action, tape=tape).loss

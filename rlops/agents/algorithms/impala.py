@@ -72,8 +72,12 @@ class Impala(agents.OnPolicyAgent):
         value_loss = 0.5 * tf.reduce_mean((values - vtrace.vs) ** 2)
         entropy = tf.reduce_mean(entropy)
         loss = policy_loss + settings.value_cost * value_loss - settings.entropy_cost * entropy
-        lag = tf.reduce_mean(tf.abs(log_rhos))
-        return loss, {"value_loss": value_loss, "entropy": entropy, "abs_log_rho": lag}
+        return loss, {
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "abs_log_rho": tf.reduce_mean(tf.abs(log_rhos)),
+            "explained_variance": agents.explained_variance(values, vtrace.vs),
+        }
 
     def descend(self, rollout: Rollout, progress: tf.Tensor) -> Metrics:
         """One gradient step, and every `actor_lag` of them a copy to the actors."""

@@ -87,7 +87,9 @@ class PPO(agents.OnPolicyAgent):
             return metrics
 
         until = self._has_moved_too_far if self.settings.target_kl else None
-        return agents.run_updates(step, rows, until=until)
+        *_, advantages, returns = data
+        explained = agents.explained_variance(returns - advantages, returns)
+        return agents.run_updates(step, rows, until=until) | {"explained_variance": explained}
 
     def _has_moved_too_far(self, metrics: Metrics) -> tf.Tensor:
         if "approx_kl" not in metrics:

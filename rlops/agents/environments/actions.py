@@ -1,6 +1,7 @@
 """Gives agents one flat array as an action, whatever the environment's action space is."""
 
 import functools
+from collections.abc import Sequence
 
 import gymnasium as gym
 import numpy as np
@@ -62,6 +63,17 @@ def with_plain_actions(env: gym.Env) -> gym.Env:
     if plain is raw:
         return env
     return gym.wrappers.TransformAction(env, functools.partial(_raw_action, raw), plain)
+
+
+def only_choices(env: gym.Env, choices: Sequence[int | str], name: str) -> gym.Env:
+    """`env`, such that the action i stands for `choices[i]`."""
+    space = env.action_space
+    is_whole = not isinstance(choices[0], str)
+    if not (isinstance(space, spaces.Discrete) and is_whole and all(x in space for x in choices)):
+        raise RunError(f"The run's actions are {list(choices)[:20]}, and {name} has {space}.")
+    if list(choices) == list(range(space.start, space.start + space.n)):
+        return env
+    return gym.wrappers.TransformAction(env, choices.__getitem__, spaces.Discrete(len(choices)))
 
 
 def _real_bounds(space: spaces.Box) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Plays whole episodes with a policy, to judge it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +25,21 @@ class Evaluation(NamedTuple):
 
     sums: np.ndarray
     is_partial: np.ndarray
+    lengths: np.ndarray
+    #: The numbers in the last `info` of each episode that ended by itself.
+    infos: Sequence[Mapping[str, float]] = ()
 
     def summary(self) -> dict[str, object]:
         """The mean, and each episode's return, which is None where it was cut short."""
         returns = np.where(self.is_partial, None, self.sums).tolist()  # type: ignore[call-overload]
-        return {**self.means("mean_return", "partial_return"), "returns": returns}
+        means = self.means("mean_return", "partial_return")
+        return {**means, "returns": returns, "episode_means": self.episode_means()}
+
+    def episode_means(self) -> dict[str, float]:
+        """The mean `length`, and that of each number of the infos where it occurs."""
+        names = sorted({name for info in self.infos for name in info})
+        means = {k: float(np.mean([x[k] for x in self.infos if k in x])) for k in names}
+        return means | ({"length": float(self.lengths.mean())} if len(self.lengths) else {})
 
     @property
     def standard_error(self) -> float | None:
@@ -62,23 +72,25 @@ def evaluate(
     sums, is_partial = np.zeros(len(seeds)), np.zeros(len(seeds), bool)
     count, waiting = len(envs.arrays[0]), iter(range(len(seeds)))
     episodes: dict[int, int] = {}  # By copy, the one that it plays.
-    lengths = np.zeros(count, int)
+    times, lengths = np.zeros(count, int), np.zeros(len(seeds), int)
+    infos: list[Mapping[str, float]] = []
     while True:
         free = [i for i in range(count) if i not in episodes]
         starting = dict(zip(free, waiting, strict=False))
         envs.reset({i: seeds[episode] for i, episode in starting.items()})
-        lengths[free] = 0
+        times[free] = 0
         if not (episodes := episodes | starting):
-            return Evaluation(sums, is_partial)
-        actions = within_bounds(act(envs.observation, lengths == 0), envs.description.action_space)
+            return Evaluation(sums, is_partial, lengths, infos)
+        actions = within_bounds(act(envs.observation, times == 0), envs.description.action_space)
         outcomes = envs.step([actions[i] if i in episodes else None for i in range(count)])
-        rewards = np.array([reward for reward, _, _ in outcomes])
+        rewards = np.array([reward for reward, *_ in outcomes])
         require_finite_step(rewards, *envs.arrays)
-        lengths += 1
+        times += 1
         for i, episode in list(episodes.items()):
             sums[episode] += rewards[i]
-            if (ended := any(outcomes[i][1:])) or lengths[i] == limit:
-                is_partial[episode] = is_endless and not ended
+            if (info := outcomes[i][3]) is not None or times[i] == limit:
+                is_partial[episode], lengths[episode] = is_endless and info is None, times[i]
+                infos += [info] if info else []
                 del episodes[i]
 
 
@@ -117,20 +129,26 @@ class GraphEvaluator:
         limit = DEFAULT_STEP_LIMIT if is_endless else max_steps or math.inf
         count, batches = min(episodes, _COPIES_AT_ONCE), math.ceil(episodes / _COPIES_AT_ONCE)
         played = [self._first_episodes(count, rng, limit) for _ in range(batches)]
-        sums, goes_on = (np.concatenate(x)[:episodes] for x in zip(*played, strict=True))
-        return Evaluation(sums, goes_on & is_endless)
+        sums, goes_on, lengths = (np.concatenate(x)[:episodes] for x in zip(*played, strict=True))
+        return Evaluation(sums, goes_on & is_endless, lengths)
 
     def _first_episodes(
         self, count: int, rng: np.random.Generator, limit: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each copy's sum of rewards, and whether its episode was still going on at the `limit`."""
+    ) -> tuple[np.ndarray, ...]:
+        """Each copy's sum of rewards, whether it went on at the `limit`, and its length."""
         where = start(self._view, count, rng.integers(2**31, size=2)), self._first_state(count)
-        sums, goes_on, time = np.zeros(count), np.ones(count, bool), 0
+        sums, lengths, goes_on, time = (
+            np.zeros(count),
+            np.zeros(count, int),
+            np.ones(count, bool),
+            0,
+        )
         while goes_on.any() and time < limit:
             where, rewards, ends = self._play_on(where, rng.integers(2**31, size=2))
             self._view.raise_faults()
             for t in range(int(min(_STEPS_A_CALL, limit - time))):
                 sums += np.where(goes_on, rewards[t], 0)
+                lengths += goes_on
                 goes_on &= ~ends[t]
             time += _STEPS_A_CALL
-        return sums, goes_on
+        return sums, goes_on, lengths

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import gymnasium as gym
@@ -13,7 +13,12 @@ from gymnasium import spaces
 
 import rlops.agents.regulator  # noqa: F401 (registers it with Gymnasium)
 from rlops.agents.environments import atari, minatar, wrappers
-from rlops.agents.environments.actions import check_actions, plain_space, with_plain_actions
+from rlops.agents.environments.actions import (
+    check_actions,
+    only_choices,
+    plain_space,
+    with_plain_actions,
+)
 from rlops.agents.environments.masks import LegalActions
 from rlops.agents.environments.spaces import ActionSpace
 from rlops.agents.errors import RunError
@@ -38,12 +43,14 @@ class EnvMaker:
       options: its keyword arguments.
       settings: the agent's.
       render_mode: a function gets it only if it has such a parameter.
+      choices: for a run that learned from a table, the logged discrete actions, in its order.
     """
 
     source: str | EnvFunction | TensorEnv
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)
     settings: Settings = dataclasses.field(default_factory=Settings)
     render_mode: str | None = None
+    choices: Sequence[int | str] | None = None
 
     @property
     def name(self) -> str:
@@ -133,6 +140,8 @@ class EnvMaker:
             env = atari.preprocess(env, name)
         elif name.startswith(minatar.NAMESPACE):
             env = minatar.FollowsItsSeed(env)
+        if self.choices is not None:
+            env = only_choices(env, self.choices, name)
         env = wrappers.Checked(env, name, refuse_masks=settings.action_masks is None)
         if settings.action_masks:
             env = LegalActions(env, name)

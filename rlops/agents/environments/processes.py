@@ -21,7 +21,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from rlops.agents.environments.serial import Actions, Description, Outcomes, SerialEnvs
+from rlops.agents.environments.serial import NO_OUTCOME, Actions, Description, Outcomes, SerialEnvs
 from rlops.agents.errors import RunError
 
 _SECONDS_TO_CLOSE = 10
@@ -69,7 +69,7 @@ class ProcessEnvs:
     def step(self, actions: Actions) -> Outcomes:
         """One step of each copy that has an action."""
         found = self._call("step", {i: [x] for i, x in enumerate(actions) if x is not None})
-        return [found[i][0] if i in found else (0.0, False, False) for i in range(len(actions))]
+        return [found[i][0] if i in found else NO_OUTCOME for i in range(len(actions))]
 
     def _call(self, method: str, arguments: Mapping[int, object]) -> dict[int, Outcomes]:
         for i, argument in arguments.items():

@@ -15,8 +15,9 @@ from rlops.agents.environments.wrappers import GlobalGenerators, time_limit
 
 #: One for each copy. A copy whose action is None stays as it is.
 Actions: TypeAlias = Sequence[np.ndarray | int | None]
-#: Each copy's reward, whether its episode terminated, and whether that was truncated.
-Outcomes: TypeAlias = list[tuple[float, bool, bool]]
+#: Each copy's reward, its flags of termination and truncation, and at an end its info's numbers.
+Outcomes: TypeAlias = list[tuple[float, bool, bool, Mapping[str, float] | None]]
+NO_OUTCOME = 0.0, False, False, None
 
 
 class Description(NamedTuple):
@@ -71,12 +72,13 @@ class SerialEnvs:
 
     def step(self, actions: Actions) -> Outcomes:
         """One step of each copy that has an action."""
-        outcomes = [(0.0, False, False)] * len(actions)
+        outcomes: Outcomes = [NO_OUTCOME] * len(actions)
         for i, action in enumerate(actions):
             if action is not None:
                 observation, reward, terminated, truncated, info = self._envs[i].step(action)
                 self._observe(i, observation, info)
-                outcomes[i] = float(reward), terminated, truncated
+                numbers = _numbers_in(info) if terminated or truncated else None
+                outcomes[i] = float(reward), terminated, truncated, numbers
         return outcomes
 
     def _observe(self, i: int, observation: Observation, info: Mapping[str, object]) -> None:
@@ -89,3 +91,11 @@ class SerialEnvs:
             parts.append(info[MASK_KEY])
         for array, part in zip(self.arrays, parts, strict=True):
             array[i] = part
+
+
+def _numbers_in(info: Mapping[str, object]) -> dict[str, float]:
+    """The entries that are one finite number or flag."""
+    kinds = int | float | np.generic | np.ndarray
+    arrays = {str(key): np.asarray(x) for key, x in info.items() if isinstance(x, kinds)}
+    single = {k: x for k, x in arrays.items() if x.size == 1 and x.dtype.kind in "biuf"}
+    return {key: float(x.item()) for key, x in single.items() if np.isfinite(x).all()}

@@ -1,5 +1,7 @@
 """Observations and actions as agents get them: arrays, or nests of arrays with their masks."""
 
+import json
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -96,6 +98,31 @@ def observation_spec(space: gym.Space) -> SpecNest:
         lambda part: tf.TensorSpec(part.shape, "float32" if part.dtype.kind == "f" else part.dtype),
         array_spaces(space),
     )
+
+
+def describe_spaces(observations: gym.Space, actions: gym.Space) -> str:
+    """All that a trained network relies on. The bounds of observed floats are no part of it."""
+
+    def describe(space: gym.Space, is_action: bool) -> str:
+        if isinstance(space, MixedActions):
+            return f"{describe(space.choices, True)} and {describe(space.numbers, True)}"
+        if isinstance(space, spaces.Box) and (is_action or space.dtype == np.uint8):
+            bounds = [_in_short(np.float32(x)) for x in (space.low, space.high)]
+            return f"{list(space.shape)} from {bounds[0]} to {bounds[1]}"
+        if isinstance(space, spaces.Box):
+            return f"{list(space.shape)} {'floats' if space.dtype.kind == 'f' else 'integers'}"
+        first = _in_short(getattr(space, "start", 0))
+        return f"{list(space.shape or ())} choices of {_in_short(choice_sizes(space))} from {first}"
+
+    observed = tf.nest.map_structure(lambda x: describe(x, False), array_spaces(observations))
+    observed = json.dumps(observed, sort_keys=True, ensure_ascii=False).strip('"')
+    return f"observations {observed} and actions {describe(actions, True)}"
+
+
+def _in_short(values: TensorLike) -> str:
+    flat = np.ravel(values)
+    text = ", ".join(f"{x:.7g}" for x in (flat[:1] if (flat == flat[:1]).all() else flat))
+    return text if len(text) < 80 else f"{text[:60]}… ({zlib.crc32(text.encode()):08x})"
 
 
 def zero_observations(space: gym.Space, count: int) -> Observation:

@@ -26,7 +26,7 @@ def open_envs(make: EnvMaker, count: int, *seed: int) -> SerialEnvs | ProcessEnv
 
 
 class Episode(NamedTuple):
-    """One that has ended in training: its return, its steps and the numbers in its last `info`."""
+    """One that has ended: its return, its steps and the numbers in its last `info`."""
 
     total: float
     length: int
@@ -59,13 +59,15 @@ class Environments:
     def step(self, action: np.ndarray) -> Transition:
         """Takes one action in each environment. `Box` actions are clipped on their way in."""
         observation = map_arrays(np.ndarray.copy, self.observation)
-        rewards, terminated, truncated = self._step(within_bounds(action, self.action_space))
+        rewards, terminated, truncated, infos = self._step(within_bounds(action, self.action_space))
         next_observation = map_arrays(np.ndarray.copy, self.observation)
         reward = np.array(rewards, np.float32)
         require_finite_step(reward, *self._copies.arrays)
         if any(terminated) or any(truncated):
             ended = [i for i in range(len(self)) if terminated[i] or truncated[i]]
-            self._finished += [Episode(self._returns[i], len(self._actions[i]), {}) for i in ended]
+            self._finished += [
+                Episode(self._returns[i], len(self._actions[i]), infos[i]) for i in ended
+            ]
             self._reset({i: int(self._rng.integers(2**31)) for i in ended})
             require_finite_step(*self._copies.arrays)
         flags = np.array(terminated, bool), np.array(truncated, bool)
@@ -97,7 +99,7 @@ class Environments:
             for actions in np.split(state["actions"], np.cumsum(state["lengths"])[:-1])
         ]
         self._reset(seeds)
-        ended = any(any(map(any, self._step(row)[1:])) for row in itertools.zip_longest(*episodes))
+        ended = any(any(map(any, self._step(row)[1:3])) for row in itertools.zip_longest(*episodes))
         arrays = self._named_arrays()
         if not ended and all(np.array_equal(arrays[name], state.get(name, ())) for name in arrays):
             return True
@@ -109,8 +111,8 @@ class Environments:
         for i, seed in seeds.items():
             self._seeds[i], self._returns[i], self._actions[i] = seed, 0.0, []
 
-    def _step(self, actions: Sequence[np.ndarray | int | None]) -> list[tuple[float, ...]]:
-        """The rewards, and the flags of termination and of truncation."""
+    def _step(self, actions: Sequence[np.ndarray | int | None]) -> list[tuple]:
+        """The columns of the copies' `Outcomes`."""
         # The environment gets a copy, which it is free to change.
         outcomes = self._copies.step([x if type(x) is int else copy.copy(x) for x in actions])
         for i, action in enumerate(actions):

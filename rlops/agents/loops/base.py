@@ -61,7 +61,7 @@ class NormalizingLoop(Loop):
     def __init__(
         self,
         agent: "Agent",
-        envs: AnyEnvironments,
+        envs: AnyEnvironments | None,
         rng: np.random.Generator,
         explore: Explore,
         state_size: int = 0,
@@ -76,6 +76,7 @@ class NormalizingLoop(Loop):
         self._in_graph: RoundsInGraph | None = None
         if isinstance(envs, Environments):
             self._collector = GymCollector(agent, envs, explore, state_size)
+        if not isinstance(envs, TensorEnvironments):
             return
         self._collector = TensorCollector(agent, envs, explore, state_size)
         key = int(rng.integers(2**31))

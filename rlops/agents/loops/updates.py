@@ -39,6 +39,12 @@ def run_updates(
     return scan(lambda i: (tf.zeros([0]), update(rows[i])), rows.shape[0], until)[1]
 
 
+def explained_variance(values: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """The share of the variance of `targets` that `values` explain; 0 for constant ones."""
+    spread = tf.math.reduce_variance(targets)
+    return tf.math.divide_no_nan(spread - tf.math.reduce_variance(targets - values), spread)
+
+
 def scan(
     update: Callable[[tf.Tensor], tuple[tf.Tensor, Metrics]],
     count: int,

@@ -37,7 +37,7 @@ _OUTPUTS = RESULT, POLICY, BEST_POLICY, PROGRESS, TENSORBOARD, *_PICTURES
 _log = logging.getLogger(__name__)
 
 
-#: One evaluation: a row of `progress.csv`.
+#: A row of `progress.csv`.
 Row: TypeAlias = storage.Metadata
 
 
@@ -50,6 +50,8 @@ class TrainerState(TypedDict):
     native_ops: list[str]
     #: The step of the best evaluation so far. Its variables are the part `best`.
     best_step: int | None
+    #: The sums and counts of the episodes since the last row. Formats 1 and 2 have none.
+    unlogged: dict[str, list[float]]
 
 
 class Checkpoint(NamedTuple):

@@ -10,16 +10,26 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rlops.agents.agent import Agent
-from rlops.agents.environments.make import EnvMaker, raw_action_space
+from rlops.agents.agent import Agent, OffPolicyAgent
+from rlops.agents.data import Layout
+from rlops.agents.environments.make import raw_action_space
 from rlops.agents.environments.masks import given_mask
-from rlops.agents.environments.spaces import choice_sizes, zero_observations
+from rlops.agents.environments.spaces import choice_sizes, describe_spaces, zero_observations
 from rlops.agents.errors import RunError
+from rlops.agents.loops.hindsight import require_goals
 from rlops.agents.networks.variables import walk
 from rlops.agents.presets import preset_for
 from rlops.agents.settings import OffPolicySettings
-from rlops.agents.training.config import AGENTS, RunConfig, agent_class, preset_settings
-from rlops.agents.training.run import Run
+from rlops.agents.training.config import (
+    AGENTS,
+    FOR_DATA,
+    RunConfig,
+    agent_class,
+    has_built_in_loop,
+    preset_settings,
+)
+from rlops.agents.training.playing import require_spaces
+from rlops.agents.training.run import Run, env_maker
 from rlops.agents.training.user_code import UserCode
 from rlops.envs.adapter import Adapter
 from rlops.envs.checks import played_and_checked
@@ -42,27 +52,70 @@ _STATISTICS = {"obs_rms": "observations", "return_rms": "rewards"}
 _log = logging.getLogger(__name__)
 
 
-def checked_config(config: RunConfig, code: UserCode, *, stop_at_given: bool) -> RunConfig:
-    """`config`, once the agent is known to fit the environment, with what that one decides."""
-    kind = code.agent_class(config)
-    settings = kind.settings_class.from_overrides(config.settings)
+def check_options(config: RunConfig, kind: type[Agent], *, has_data: bool) -> None:
+    """Refuses what does not go together, before an environment is made or a table is read."""
     _check_limits(config.settings)
+    settings, name = config.settings, config.agent
     if config.workers > 1 and not kind.supports_workers:
         raise RunError(f"TF_CONFIG names {config.workers} workers, but only ppo runs on several.")
+    has_replay = issubclass(kind, OffPolicyAgent) and has_built_in_loop(kind)
+    if (has_data or settings.get("hindsight")) and not has_replay:
+        raise RunError(
+            f"Data and hindsight need an off-policy agent, such as iql or cql, not {name}."
+        )
+    if not has_data and (config.columns or config.actions or settings.get("data_share") == 1):
+        raise RunError(f"{name} with these options learns from logged steps. Pass --data.")
+    needs_env = "hindsight", "atari_preprocessing", "action_masks"
+    if has_data and (settings["frame_stack"] != 1 or any(settings[x] for x in needs_env)):
+        raise RunError(f"Data goes with none of frame_stack, {', '.join(needs_env)}.")
+    if not config.env and (config.env_options or (config.eval_env_options and not config.eval_env)):
+        raise RunError("The environment's options need an environment.")
 
-    make = EnvMaker(code.env or config.env, config.env_options, settings)
+
+def checked_config(
+    config: RunConfig, code: UserCode, wanted: str, *, stop_at_given: bool
+) -> RunConfig:
+    """`config`, once the agent is known to fit the environment, with what that one decides.
+
+    `wanted` describes the spaces of the run that it starts from, if there is one.
+    """
+    kind, layout = (
+        code.agent_class(config),
+        Layout.from_json(config.layout) if config.layout else None,
+    )
+    settings = kind.settings_class.from_overrides(config.settings)
+    if (make := env_maker(config, code, settings)) is None:
+        assert layout is not None
+        _check_actions(kind, config, layout.action_space, layout.action_space)
+        found = describe_spaces(layout.observation_space, layout.action_space)
+        if wanted not in ("", found):
+            raise RunError(f"The run has {wanted}. The data has {found}; pass --env too.")
+        return dataclasses.replace(config, spaces=found)
+
     with make() as env:
         _refuse_statistics(env)
         _check_tensor_env(env.unwrapped)
         observation, info = env.reset(seed=config.seed)
         has_masks = settings.action_masks is None and given_mask(env, observation, info) is not None
+        if has_masks and config.data_digest:
+            raise RunError(
+                f"{make.name} names its legal actions, and data does not. Set action_masks=false."
+            )
+        if isinstance(settings, OffPolicySettings) and settings.hindsight:
+            require_goals(
+                env, dataclasses.replace(settings, action_masks=has_masks or settings.action_masks)
+            )
+    if wanted:
+        require_spaces(env, make.name, wanted, layout)
+    found = wanted or describe_spaces(env.observation_space, env.action_space)
+    config = dataclasses.replace(config, spaces=found)
     if has_masks:
         config = dataclasses.replace(config, settings=config.settings | {"action_masks": True})
     if callable(code.env):
         with make() as second:
             if second.unwrapped is env.unwrapped:
                 raise RunError(f"{make.name} must make a new environment at each call.")
-    _check_actions(kind, config, env)
+    _check_actions(kind, config, env.action_space, raw_action_space(env))
     if isinstance(settings, OffPolicySettings):
         _check_replay_fits_in_memory(settings, env.observation_space)
 
@@ -71,13 +124,16 @@ def checked_config(config: RunConfig, code: UserCode, *, stop_at_given: bool) ->
         _log.warning("Hint: --preset %s has settings for environments like this one.", suited)
     # Another time limit, or a wrapper that scales rewards, gives the threshold another meaning.
     is_unchanged = not (callable(code.env) or config.env_options or config.eval_step_limit)
+    is_unchanged &= not (config.eval_env or config.eval_env_options)
     if is_unchanged and not stop_at_given and env.spec and env.spec.reward_threshold is not None:
         return dataclasses.replace(config, stop_at=float(env.spec.reward_threshold))
     return config
 
 
 def check_can_train(run: Run) -> None:
-    """Refuses a network that would learn from wrong gradients. Its runs can still be loaded."""
+    """Refuses a run that can be loaded but would fail later, or learn from wrong gradients."""
+    if run.config.eval_env or run.config.eval_env_options:
+        run._player()  # It refuses a holdout that does not fit.
     parts = [part for _, part in walk(vars(run.agent), "", set())]
     halves = [x.name for x in parts if isinstance(x, keras.Layer) and x.compute_dtype == "float16"]
     if halves and not any(isinstance(x, keras.optimizers.LossScaleOptimizer) for x in parts):
@@ -126,17 +182,22 @@ def _refuse_statistics(env: gym.Env) -> None:
         env = env.env
 
 
-def _check_actions(kind: type[Agent], config: RunConfig, env: gym.Env) -> None:
-    actions = env.action_space
+def _check_actions(
+    kind: type[Agent], config: RunConfig, actions: gym.Space, raw: gym.Space
+) -> None:
     if not kind.fits(actions):
-        others = ", ".join(name for name in AGENTS if agent_class(name).fits(actions))
+        others = ", ".join(
+            name
+            for name in AGENTS
+            if agent_class(name).fits(actions) and (name in FOR_DATA) == bool(config.layout)
+        )
         raise RunError(
-            f"{config.agent} needs {kind.actions_needed} actions, but {config.env} has "
-            f"{' '.join(str(raw_action_space(env)).split())}. "
+            f"{config.agent} needs {kind.actions_needed} actions, but {config.source} has "
+            f"{' '.join(str(raw).split())}. "
             + (f"Agents that fit: {others}." if others else "No agent here fits.")
         )
     if max(sum(choice_sizes(actions)), math.prod(actions.shape or ())) > _MOST_ACTIONS:
-        raise RunError(f"{config.env} is past the limit of {_MOST_ACTIONS:,} actions.")
+        raise RunError(f"{config.source} is past the limit of {_MOST_ACTIONS:,} actions.")
     if config.settings["action_masks"] and not kind.supports_masks:
         raise RunError(
             f"{config.env} names its legal actions, and {config.agent} takes no action_masks. Set "

@@ -6,10 +6,13 @@ import dataclasses
 import functools
 import json
 import math
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from rlops import agents
+from rlops._core.storage import as_path
 from rlops.agents.errors import RunError
 from rlops.agents.presets import PRESETS, read_preset
 from rlops.agents.settings import Settings, require_number
@@ -29,11 +32,17 @@ AGENTS = {
     "sac": ("SAC", "soft actor-critic with a learned temperature"),
     "pqn": ("PQN", "Q(λ) on rollouts, with no replay and no target network"),
     "recurrent_ppo": ("RecurrentPPO", "PPO with an LSTM, for what one observation does not show"),
+    "bc": ("BC", "behaviour cloning, which does what the --data did"),
+    "iql": ("IQL", "implicit Q-learning from --data, for continuous actions"),
+    "td3_bc": ("TD3BC", "TD3 held near the actions of the --data"),
+    "cql": ("CQL", "conservative Q-learning from --data, for discrete actions"),
 }
+FOR_DATA = "bc", "iql", "td3_bc", "cql"
 MOST_EPISODES = 1_000_000
 
 _EVALUATIONS = 20
 _SETTINGS_THAT_MAY_CHANGE = ("parallel_envs", "xla")
+_ENV_OPTIONS = "env_options", "eval_env_options"
 _Value = TypeVar("_Value")
 
 
@@ -64,22 +73,38 @@ class RunConfig:
 
     `stop_at` is None for a run that takes all its steps. `own_parts` lists which of `agent`, `env`
     and `network` were code. Those fields then hold its name, and for a function a short digest.
+    `spaces` describes the agent's. A run on data has that data's `layout` and `data_digest`, and
+    one with `init_from` the `init_step` of the checkpoint that it started from.
     """
 
     agent: str = _option("", str, "a built-in agent's name, or an Agent subclass as module:Class")
     env: str = _option("", str, "a Gymnasium id, module:id to import a module, or module:function")
     network: str | None = _option(None, str, "module:function, which makes a Keras or Sonnet model")
+    data: str | None = _free(
+        None, Path, "logged steps: a CSV or Parquet file, or a Minari data set"
+    )
+    columns: dict[str, object] = _option(
+        {}, dict, "the data's columns of a role, as in observation=temp,outside", flag="--column"
+    )
+    actions: str | None = _option(None, str, "whether the data's are discrete or continuous")
+    init_from: str | None = _option(None, Path, "a run whose weights and settings to start from")
     preset: str | None = _option(None, str, f"a set of settings: {', '.join(PRESETS)}")
     settings: dict[str, object] = _option({}, dict, "changes to the hyperparameters", flag="--set")
     env_options: dict[str, object] = _option(
         {}, dict, "arguments for the environment, which the run stores", flag="--env-option"
     )
+    eval_env: str | None = _option(None, str, "another environment for the evaluations, as --env")
+    eval_env_options: dict[str, object] = _option(
+        {}, dict, "arguments for that, or changes to those of --env", flag="--eval-env-option"
+    )
     seed: int = _option(0, int, "of the networks and the episodes", high=math.inf)
-    steps: int = _free(0, int, "the most environment steps; by default the agent's", 1)
+    steps: int = _free(0, int, "the most environment steps, or with only data updates", 1)
     stop_at: float | None = _free(
         None, float, "stop once the return is clearly above this, or 'never'", -math.inf, math.inf
     )
     eval_every: int = _free(0, int, "steps between evaluations; by default steps / 20", 1)
+    log_every: int = _free(0, int, "steps between rows of the logs, beside the evaluations'", 1)
+    checkpoint_every: int = _free(0, int, "steps between checkpoints; by default --eval-every", 1)
     eval_episodes: int = _free(20, int, "episodes in one; 0 turns evaluation off", 0, MOST_EPISODES)
     eval_step_limit: int | None = _free(None, int, "steps at which its episodes count as ended", 1)
     sample: bool = _free(False, bool, "judge, choose and export a stochastic policy as it samples")
@@ -87,21 +112,27 @@ class RunConfig:
     keep: int = _free(3, int, "checkpoints to keep", 2)
     workers: int = 1
     own_parts: tuple[str, ...] = ()
+    spaces: str = ""
+    layout: dict[str, object] | None = None
+    data_digest: str | None = None
+    init_step: int | None = None
+
+    @property
+    def source(self) -> str:
+        """What it learns from, for a title: the environment, or else the data."""
+        return self.env or Path(self.data or "logged steps").name
 
     def as_json(self) -> dict[str, object]:
         """For a file. An environment's option that JSON would change is `{"python": its text}`."""
-        options = {name: _encoded(name, value) for name, value in self.env_options.items()}
-        return {**vars(self), "env_options": options, "own_parts": list(self.own_parts)}
+        options = {x: {k: _encoded(k, v) for k, v in vars(self)[x].items()} for x in _ENV_OPTIONS}
+        return {**vars(self), **options, "own_parts": list(self.own_parts)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, object]) -> "RunConfig":
         """Takes `as_json()` back."""
         config = cls(**stored)  # type: ignore[arg-type]
-        options = {
-            name: ast.literal_eval(x["python"]) if isinstance(x, dict) and [*x] == ["python"] else x
-            for name, x in config.env_options.items()
-        }
-        return dataclasses.replace(config, env_options=options, own_parts=tuple(config.own_parts))
+        options = {x: {k: _decoded(v) for k, v in vars(config)[x].items()} for x in _ENV_OPTIONS}
+        return dataclasses.replace(config, **options, own_parts=tuple(config.own_parts))  # type: ignore[arg-type]
 
     def resumed_with(self, choices: Mapping[str, object], kind: "type[Agent]") -> "RunConfig":
         """This configuration with the `choices` that may change, once the others match it."""
@@ -119,7 +150,7 @@ class RunConfig:
             if self.env_options.get(name) not in (value, _plain(value)):
                 pairs[f"the option {name}"] = self.env_options.get(name), value
         for name, (old, new) in pairs.items():
-            if old != new:
+            if old != new and old != _plain(new):
                 raise RunError(
                     f"Cannot resume with {name} = {new!r}: the run was started with {old!r}."
                 )
@@ -132,6 +163,7 @@ class Launch:
 
     resume: bool = _option(False, bool, "go on from the newest good checkpoint, if there is one")
     overwrite: bool = _option(False, bool, "replace the run that is in the directory")
+    config: str | None = _option(None, Path, "repeat the run of this result.json, with any changes")
     renamed: bool = _option(False, bool, "resume although the run's own code was renamed or edited")
     device: str | None = _option(None, str, "cpu, gpu or gpu:N; by default a GPU if there is one")
 
@@ -149,6 +181,8 @@ def checked_option(name: str, value: object) -> object:
         return None
     if kind is int or kind is float:
         return require_number(name, value, kind, low, high)
+    if kind is Path and isinstance(value, str | os.PathLike):
+        return os.path.abspath(as_path(value))
     if not isinstance(value, {dict: Mapping, bool: int}.get(kind, kind)):
         raise RunError(f"{name} must be a {kind.__name__}; got {value!r}.")
     return value.strip().lower() if isinstance(value, str) else kind(value)
@@ -175,17 +209,23 @@ def preset_settings(name: str | None, kind: "type[Agent]") -> dict[str, object]:
     return preset.get("every", {}) | preset.get(nearest, {})
 
 
-def new_config(choices: Mapping[str, object], kind: "type[Agent] | None" = None) -> RunConfig:
-    """The configuration of a new run: `choices`, then the preset, then the agent's defaults."""
+def new_config(
+    choices: Mapping[str, object],
+    kind: "type[Agent] | None" = None,
+    inherited: Mapping[str, object] | None = None,
+) -> RunConfig:
+    """A new run's: `choices`, then the preset, the `inherited` settings and the defaults."""
     config = RunConfig(**choices)  # type: ignore[arg-type]
     kind = kind or agent_class(config.agent)
-    defaults = {}
+    defaults: dict[str, object] = {}
     if not has_built_in_loop(kind):
         # It is the built-in loops that normalise.
         fields = kind.settings_class.__dataclass_fields__
         names = "normalize_observations", "normalize_rewards"
         defaults = {x: False for x in names if fields[x] is Settings.__dataclass_fields__[x]}
-    overrides = defaults | preset_settings(config.preset, kind) | config.settings
+    overrides = (
+        defaults | dict(inherited or {}) | preset_settings(config.preset, kind) | config.settings
+    )
     settings = _plain(dataclasses.asdict(kind.settings_class.from_overrides(overrides)))
     steps = config.steps or kind.default_steps
     eval_every = config.eval_every or math.ceil(steps / _EVALUATIONS)
@@ -213,3 +253,8 @@ def _encoded(name: str, value: object) -> object:
         f"The environment's option {name} cannot be stored as it is. Use numbers, text, lists, "
         "tuples and dicts, at most 100 levels deep, or give env a function that passes it."
     )
+
+
+def _decoded(value: object) -> object:
+    is_tagged = isinstance(value, dict) and [*value] == ["python"]
+    return ast.literal_eval(cast(dict, value)["python"]) if is_tagged else value

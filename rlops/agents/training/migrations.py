@@ -58,6 +58,12 @@ def upgrade_metadata(about: Metadata, version: int) -> None:
         state["best_step"] = step if any(row["step"] == step for row in state["history"]) else None
 
 
+def config_of_result(result: Metadata) -> Metadata:
+    """The configuration in a `result.json`. One of version 1 lacks the settings that came later."""
+    config, before = result["config"], _BEFORE | {"adapt_to_spaces": False}
+    return config | {"settings": before | config["settings"]} if result["version"] == 1 else config
+
+
 def name_before_digests(part: object, name: str) -> str:
     """What `upgrade_metadata` leaves of an older run's name for code that today has `name`."""
     bound: Mapping = inspect.getclosurevars(part).nonlocals if inspect.isfunction(part) else {}

@@ -4,25 +4,28 @@ import contextlib
 import dataclasses
 import json
 import logging
+import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import tensorflow as tf
 
 from rlops._core import storage
+from rlops.agents.data.reading import Source
 from rlops.agents.errors import RunError
 from rlops.agents.policies.export import copy_export
 from rlops.agents.training import checks, user_code
 from rlops.agents.training.checkpoints import BEST_POLICY, POLICY, RESULT, Checkpoint, RunDirectory
-from rlops.agents.training.config import Launch, RunConfig, checked_option, new_config
-from rlops.agents.training.run import Run, restored, trial_round
+from rlops.agents.training.config import Launch, RunConfig, checked_option
+from rlops.agents.training.loading import restored, take_weights, trial_round
+from rlops.agents.training.run import Run
+from rlops.agents.training.starting import RESULT_VERSION, Start, new_start, resumed_start
 from rlops.agents.training.trainer import FINAL_EVALUATION, Callback, Trainer, judge
 from rlops.agents.training.user_code import AgentLike, EnvLike, NetworkLike, UserCode
 from rlops.agents.training.workers import Workers
 
-_RESULT_VERSION = 2
 _NO_CHECKPOINT = -1
 
 _log = logging.getLogger(__name__)
@@ -34,6 +37,8 @@ def train(
     agent: AgentLike | None = None,
     env: EnvLike | None = None,
     network: NetworkLike | None = None,
+    eval_env: EnvLike | None = None,
+    data: "Source | None" = None,
     callbacks: Iterable[Callback] = (),
     progress_bar: bool = False,
     **options: object,
@@ -46,21 +51,26 @@ def train(
     Args:
       directory: gets the checkpoints, the logs, the last and best policies and `result.json`.
       agent: the name of a built-in agent, or an `Agent` subclass.
-      env: a Gymnasium id, or a function that makes a new environment.
+      env: a Gymnasium id, a `TensorEnv`, or a function that makes a new environment.
       network: a function from an observation space to a new Keras model or Sonnet module, from
         `[B, ...]` observations to `[B, F]` features. The agent adds its heads.
-      callbacks: each is called as `f(run, row)` after every evaluation and its checkpoint. A true
-        result stops the run.
+      eval_env: as `env`, for the evaluations alone.
+      data: logged steps for an off-policy agent: the path of a CSV or Parquet file or of a Minari
+        data set, a dict of NumPy arrays by column, or a pandas data frame.
+      callbacks: each is called as `f(run, row)` after every evaluation. A number that it puts
+        into `row` becomes a column of the logs, and a true result stops the run.
       progress_bar: show the progress on standard error.
       **options: the flags of `rlops train --help`, as in `steps=10_000` or `resume=True`. `--set`
-        is the dict `settings`, and `--env-option` the dict `env_options`. One that is None keeps
-        its default, or on resuming its stored value.
+        is the dict `settings`, `--column` the dict `columns`, and `--env-option` the dict
+        `env_options`. One that is None keeps its default, or on resuming its stored value.
 
     Raises:
       RunError: a choice is wrong, the directory is taken, or training diverged.
       OSError: the disk is full. The last checkpoint is untouched.
       KeyboardInterrupt: on Ctrl-C or SIGTERM, after a checkpoint.
     """
+    if isinstance(data, str | os.PathLike):
+        options["data"], data = data, None
     choices = {name: checked_option(name, x) for name, x in options.items() if x is not None}
     launch = Launch(**{x: choices.pop(x) for x in vars(Launch()) if x in choices})  # type: ignore[arg-type]
     if launch.resume and launch.overwrite:
@@ -68,50 +78,34 @@ def train(
     callbacks = [callbacks] if callable(callbacks) else list(callbacks)
     if not all(map(callable, callbacks)):
         raise RunError(f"callbacks must be functions of (run, row); got {callbacks!r}.")
-    workers, code = Workers(), user_code.resolve(agent, env, network)
+    workers, code = Workers(), user_code.resolve(agent, env, network, eval_env)
     files = RunDirectory(Path(directory, f"worker-{workers.index}") if workers.index else directory)
     # Every refusal that needs no checkpoint comes before the directory is touched.
     files.check_usable(resume=launch.resume, overwrite=launch.overwrite)
     is_new = not (launch.resume and files.steps())
-    config = _new_config(choices, code, workers, files) if is_new else None
+    start = (
+        new_start(choices | {"workers": workers.count}, code, data, launch.config)
+        if is_new
+        else None
+    )
 
     with files.locked(), _one_line_errors():
         files.check_usable(resume=launch.resume, overwrite=launch.overwrite)
         checkpoint = files.newest() if launch.resume else None
         if checkpoint is not None:
-            config = _resumed_config(checkpoint.config, choices, code, workers, launch)
-        assert config is not None
+            if (had := checkpoint.config.workers) != workers.count:
+                raise RunError(f"Cannot resume with {workers.count} workers: the run had {had}.")
+            start = resumed_start(checkpoint.config, choices, code, data, launch.renamed)
+        assert start is not None
         workers.connect()
-        checkpoint = _common_checkpoint(workers, files, config, checkpoint)
+        checkpoint = _common_checkpoint(workers, files, start.config, checkpoint)
         with _on_device(launch.device):
             with contextlib.ExitStack() as stack:
-                trainer = _new_trainer(workers, files, config, code, checkpoint, stack)
-                del checkpoint  # It holds its file open, and a copy of the variables.
+                trainer = _new_trainer(workers, files, start, checkpoint, stack)
+                code = start.code
+                del checkpoint, start  # They hold files open, and copies of variables and data.
                 ended_by = trainer.train(progress_bar=progress_bar, callbacks=callbacks)
             return _finish(trainer, ended_by, code, files.path if workers.index == 0 else None)
-
-
-def _new_config(
-    choices: Mapping[str, object], code: UserCode, workers: Workers, files: RunDirectory
-) -> RunConfig:
-    if code.agent is None or code.env is None:
-        raise RunError(f"A new run in {files.path} needs --agent and --env.")
-    named = {**choices, **code.names(), "own_parts": code.own(), "workers": workers.count}
-    config = new_config(named, code.agent if isinstance(code.agent, type) else None)
-    return checks.checked_config(config, code, stop_at_given="stop_at" in choices)
-
-
-def _resumed_config(
-    stored: RunConfig,
-    choices: Mapping[str, object],
-    code: UserCode,
-    workers: Workers,
-    launch: Launch,
-) -> RunConfig:
-    if workers.count != stored.workers:
-        raise RunError(f"Cannot resume with {workers.count} workers: the run had {stored.workers}.")
-    config = user_code.matched(code, stored, refuse_other_code=not launch.renamed)
-    return config.resumed_with(choices, code.agent_class(config))
 
 
 def _common_checkpoint(
@@ -136,22 +130,24 @@ def _common_checkpoint(
 def _new_trainer(
     workers: Workers,
     files: RunDirectory,
-    config: RunConfig,
-    code: UserCode,
+    start: Start,
     checkpoint: Checkpoint | None,
     stack: contextlib.ExitStack,
 ) -> Trainer:
+    config, code, data, origin = start
     if checkpoint is None:
         if "agent" in config.own_parts:  # Without XLA, a bad value gets an error that names it.
             plain = dataclasses.replace(config, settings=config.settings | {"xla": False})
-            trial_round(Run(plain, **code._asdict()))
+            trial_round(Run(plain, **code._asdict()), data)
         run = Run(config, **code._asdict())
+        if origin is not None:
+            take_weights(run, _origin_run(origin, start))
         checks.check_can_export(run)
     else:
-        run, checkpoint = restored(checkpoint._replace(config=config), code, to_train=True)
+        run, checkpoint = restored(checkpoint._replace(config=config), code, data, to_train=True)
     checks.check_can_train(run)
     run.agent.strategy = workers.strategy
-    trainer = Trainer(run, files, workers, stack)
+    trainer = Trainer(run, files, workers, stack, data)
     if checkpoint is None:
         trainer.replaces_run = bool(files.steps())
     else:
@@ -160,6 +156,14 @@ def _new_trainer(
     if not trainer.replaces_run:
         trainer.save()  # Also on resuming, so that a new budget outlives a kill.
     return trainer
+
+
+def _origin_run(origin: Checkpoint, start: Start) -> Run:
+    """The run to start from, in the new run's environment, which has the same spaces."""
+    own = start.code.agent if "agent" in origin.config.own_parts else None
+    taken = {x: getattr(start.config, x) for x in ("env", "env_options", "layout", "spaces")}
+    origin = origin._replace(config=dataclasses.replace(origin.config, **taken))
+    return restored(origin, start.code._replace(agent=own), start.data)[0]
 
 
 def _finish(trainer: Trainer, ended_by: str, code: UserCode, directory: Path | None) -> Run:
@@ -176,11 +180,12 @@ def _finish(trainer: Trainer, ended_by: str, code: UserCode, directory: Path | N
         means[not config.sample] = other.summary()["mean_return"]
 
     run.result = {
-        "version": _RESULT_VERSION,
+        "version": RESULT_VERSION,
         "step": run.step,
         "seconds": round(trainer.seconds, 2),
         "ended_by": ended_by,
-        "updated": run.step - trainer.stride >= getattr(run.agent.settings, "warmup_steps", 0),
+        "updated": bool(config.data_digest)
+        or run.step - trainer.stride >= getattr(run.agent.settings, "warmup_steps", 0),
         **last.summary(),
         "greedy_return": means[False],
         "sampled_return": means[True],

@@ -11,7 +11,7 @@ import sys
 import types
 import warnings
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import gymnasium as gym
@@ -31,7 +31,12 @@ AgentLike: TypeAlias = str | type[Agent]
 EnvLike: TypeAlias = str | EnvFunction | TensorEnv
 NetworkLike: TypeAlias = str | NetworkFactory
 
-_FORMS = {"agent": "module:Class", "env": "module:function", "network": "module:function"}
+_FORMS = {
+    "agent": "module:Class",
+    "env": "module:function",
+    "network": "module:function",
+    "eval_env": "module:function",
+}
 
 
 class UserCode(NamedTuple):
@@ -40,6 +45,7 @@ class UserCode(NamedTuple):
     agent: AgentLike | None
     env: EnvLike | None
     network: NetworkFactory | None
+    eval_env: EnvLike | None = None
 
     def names(self) -> dict[str, str]:
         """What a `RunConfig` calls those that were given."""
@@ -56,22 +62,17 @@ class UserCode(NamedTuple):
         return self.agent if isinstance(self.agent, type) else agent_class(config.agent)
 
 
-def resolve(agent: AgentLike | None, env: EnvLike | None, network: NetworkLike | None) -> UserCode:
+def resolve(
+    agent: AgentLike | None,
+    env: EnvLike | None,
+    network: NetworkLike | None,
+    eval_env: EnvLike | None = None,
+) -> UserCode:
     """Imports what is given as `module:name`, and checks what kind of thing each part is."""
     if isinstance(agent, str):
         agent = _checked_agent(_imported("agent", agent)) if ":" in agent else agent.strip().lower()
     elif agent is not None:
         agent = _checked_agent(agent)
-    if isinstance(env, str) and _names_a_function(env := env.strip()):
-        env = _imported("env", env)
-    env = next(
-        (k for k, kind in BY_ID.items() if type(env) is kind and vars(env) == vars(kind())), env
-    )
-    if not (isinstance(env, str | TensorEnv | None) or callable(env)):
-        raise RunError(
-            f"env must be an id, a TensorEnv, or a function that makes an environment, since a run "
-            f"needs several; got {env}. Write env=lambda: ..."
-        )
     factory = _imported("network", network) if isinstance(network, str) else network
     if hasattr(type(factory), "variables"):
         raise RunError(
@@ -80,26 +81,67 @@ def resolve(agent: AgentLike | None, env: EnvLike | None, network: NetworkLike |
         )
     if not (factory is None or callable(factory)):
         raise RunError(f"network must be a function; got {factory!r}.")
-    return UserCode(agent, env, factory)
+    return UserCode(agent, _resolved_env("env", env), factory, _resolved_env("eval_env", eval_env))
 
 
-def matched(code: UserCode, config: RunConfig, *, refuse_other_code: bool = False) -> RunConfig:
-    """A stored `config` with the names of `code`, which must fill just the roles that code had."""
-    if missing := [role for role in config.own_parts if role not in code.own()]:
+def _resolved_env(role: str, env: EnvLike | None) -> EnvLike | None:
+    if isinstance(env, str) and _names_a_function(env := env.strip()):
+        env = _imported(role, env)
+    env = next(
+        (k for k, kind in BY_ID.items() if type(env) is kind and vars(env) == vars(kind())), env
+    )
+    if not (isinstance(env, str | TensorEnv | None) or callable(env)):
+        raise RunError(
+            f"{role} must be an id, a TensorEnv, or a function that makes an environment, since a "
+            f"run needs several; got {env}. Write {role}=lambda: ..."
+        )
+    return env
+
+
+def completed(code: UserCode, config: RunConfig, roles: Iterable[str]) -> UserCode:
+    """`code`, with a stored `config`'s names for those of the `roles` that were not given."""
+    stored = {
+        x: getattr(config, x) for x in roles if getattr(code, x) is None and getattr(config, x)
+    }
+    _require_code([role for role in stored if role in config.own_parts], config)
+    for role, name in stored.items():
+        module, colon, _ = name.partition(":")
+        if colon and module not in sys.modules:
+            raise RunError(
+                f"This run's environment needs the module {module!r}, and a checkpoint may not "
+                f"import code. If you trust it, pass {role}={name!r}; on the command line, "
+                f"{_flag(role)}."
+            )
+    return code._replace(**stored)
+
+
+def _require_code(missing: Sequence[str], config: RunConfig) -> None:
+    if missing:
         needed = " and ".join(f"{role} {getattr(config, role)}" for role in missing)
         keywords = " and ".join(f"{role}=" for role in missing)
-        flags = " ".join(f"--{role} {_FORMS[role]}" for role in missing)
+        flags = " ".join(f"{_flag(role)} {_FORMS[role]}" for role in missing)
         raise RunError(
             f"This run was trained with the {needed}, and a checkpoint holds no code. Pass "
             f"{keywords} again; on the command line, {flags}."
         )
-    module, colon, _ = config.env.partition(":")
-    if code.env is None and colon and module not in sys.modules:
-        raise RunError(
-            f"This run's environment needs the module {module!r}, and a checkpoint may not import "
-            f"code. If you trust it, pass env={config.env!r}; on the command line, --env."
-        )
-    for role, new in code.names().items():
+
+
+def _flag(role: str) -> str:
+    return f"--{role.replace('_', '-')}"
+
+
+def matched(
+    code: UserCode,
+    config: RunConfig,
+    roles: Sequence[str] = UserCode._fields,
+    *,
+    refuse_other_code: bool = False,
+) -> RunConfig:
+    """A stored `config` with the names of `code`, which must fill the `roles` that code had."""
+    _require_code([x for x in roles if x in config.own_parts and x not in code.own()], config)
+    completed(code, config, roles)
+    names = {role: name for role, name in code.names().items() if role in roles}
+    for role, new in names.items():
         old = getattr(config, role)
         if role not in config.own_parts and new != old:
             raise RunError(
@@ -110,7 +152,7 @@ def matched(code: UserCode, config: RunConfig, *, refuse_other_code: bool = Fals
             if refuse_other_code:
                 raise RunError(f"{change} If that does just the same, pass --renamed.")
             warnings.warn(f"{change} If that is other code, so are its results.", stacklevel=2)
-    return dataclasses.replace(config, **code.names())  # type: ignore[arg-type]
+    return dataclasses.replace(config, **names)  # type: ignore[arg-type]
 
 
 def _is_same_code(old: str, part: object) -> bool:

@@ -1,0 +1,167 @@
+"""Works out what a run starts from: its options, an earlier run, and its logged steps."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from gymnasium import spaces
+
+from rlops.agents.agent import Agent
+from rlops.agents.data import Layout, LoggedSteps, read_data
+from rlops.agents.data.columns import Names
+from rlops.agents.data.environments import read_for_spaces
+from rlops.agents.data.reading import Source
+from rlops.agents.environments.make import raw_action_space
+from rlops.agents.errors import RunError
+from rlops.agents.training import checks, migrations, user_code
+from rlops.agents.training.checkpoints import RESULT, Checkpoint, RunDirectory
+from rlops.agents.training.config import OPTIONS, RunConfig, new_config
+from rlops.agents.training.run import env_maker
+from rlops.agents.training.user_code import UserCode
+
+RESULT_VERSION = 2
+
+# With other values of these, the same weights would be another network.
+_MEANING = "hidden_activation", "scaling_rules", "adapt_to_spaces"
+# What another agent takes over from the run that it starts from.
+_NETWORKS = (
+    *("width", "depth", "layer_norm", "small_images", "discount", *_MEANING),
+    *("normalize_observations", "normalize_rewards", "clip_rewards"),
+    *("structured_observations", "frame_stack", "atari_preprocessing"),
+)
+
+
+class Start(NamedTuple):
+    """`origin` is the checkpoint that a new run takes its weights from."""
+
+    config: RunConfig
+    code: UserCode
+    data: LoggedSteps | None
+    origin: Checkpoint | None = None
+
+
+def new_start(
+    choices: Mapping[str, object], code: UserCode, table: "Source | None", repeated: str | None
+) -> Start:
+    """Checks a new run, and reads its data. `table` is data that is in no file.
+
+    The `choices` come first, then those of the `repeated` result.json, then the `init_from` run's.
+    """
+    choices, digest, origin, inherited = dict(choices), None, None, {}
+    if repeated:
+        stored = _stored_config(repeated)
+        code = user_code.completed(code, stored, UserCode._fields)
+        digest = None if "data" in choices or table is not None else stored.data_digest
+        kept = {
+            k: x for k, x in vars(stored).items() if k in {*OPTIONS, "init_step"} - {*code._fields}
+        }
+        merged = {
+            k: x | cast(dict, choices[k])
+            for k, x in kept.items()
+            if type(x) is dict and k in choices
+        }
+        choices = kept | ({"init_step": None} if "init_from" in choices else {}) | choices | merged
+    if table is not None:
+        choices["data"] = None
+    has_data = bool(choices.get("data") or digest) or table is not None
+    if choices.get("init_from"):
+        origin = _origin(str(choices["init_from"]), cast(int | None, choices.get("init_step")))
+        old, has_source = origin.config, has_data or code.env is not None
+        code = user_code.completed(code, old, ["agent", "network", *["env"] * (not has_source)])
+        is_same = "agent" in old.own_parts or code.agent == old.agent
+        inherited = {k: x for k, x in old.settings.items() if is_same or k in _NETWORKS}
+        choices |= {"init_step": origin.step, "layout": old.layout}
+        if not has_source:
+            options = old.env_options | cast(dict, choices.get("env_options", {}))
+            choices |= {"env_options": options, "data": old.data}
+            has_data = old.data_digest is not None
+    if code.agent is None or not (has_data or code.env is not None):
+        raise RunError("A new run needs --agent, and --env or --data.")
+
+    named = {**choices, **code.names(), "own_parts": code.own()}
+    config = new_config(named, code.agent if isinstance(code.agent, type) else None, inherited)
+    checks.check_options(config, code.agent_class(config), has_data=has_data)
+    data = _read(config, code, table) if has_data else None
+    if data:
+        if digest not in (None, data.digest()):
+            raise RunError(f"{data.source} has changed since that run. To use it, pass --data.")
+        config = dataclasses.replace(
+            config, layout=data.layout.as_json(), data_digest=data.digest()
+        )
+    wanted = origin.config.spaces if origin else ""
+    config = checks.checked_config(config, code, wanted, stop_at_given="stop_at" in choices)
+    for name in _MEANING if origin else ():
+        if config.settings[name] != inherited.get(name, config.settings[name]):
+            raise RunError(f"The weights of {config.init_from} need {name} = {inherited[name]}.")
+    return Start(config, code, data, origin)
+
+
+def resumed_start(
+    stored: RunConfig,
+    choices: Mapping[str, object],
+    code: UserCode,
+    table: "Source | None",
+    renamed: bool,
+) -> Start:
+    """Checks that a run goes on as it was, and reads its data again."""
+    config = user_code.matched(code, stored, refuse_other_code=not renamed)
+    config = config.resumed_with(choices, code.agent_class(config))
+    if config.data_digest is None:
+        if config.data or table is not None:
+            raise RunError("Cannot resume with data: the run had none. Pass it with --init-from.")
+        return Start(config, code, None)
+    data = _read(config, code, table)
+    if data.digest() != config.data_digest:
+        raise RunError(
+            f"Cannot resume: {data.source} is not the data that the run was started with. To go "
+            "on with other data, start a new run with --init-from."
+        )
+    return Start(config, code, data)
+
+
+def _origin(directory: str, step: int | None) -> Checkpoint:
+    files = RunDirectory(directory)
+    if step is not None and step not in files.steps():
+        raise RunError(f"That run began at step {step} of {directory}, whose checkpoint is gone.")
+    checkpoint = files.newest() if step is None else files.load(step)
+    if checkpoint is None:
+        raise RunError(f"{directory} holds no run to start from: it has no checkpoints/step-*.npz.")
+    return checkpoint
+
+
+def _stored_config(name: str) -> RunConfig:
+    path = Path(name, RESULT) if Path(name).is_dir() else Path(name)
+    try:
+        result = json.loads(path.read_bytes())
+        if result["version"] > RESULT_VERSION:
+            raise RunError(f"{path} is from a newer rlops. Upgrade it.")
+        return RunConfig.from_json(migrations.config_of_result(result))
+    except (OSError, AttributeError, KeyError, SyntaxError, TypeError, ValueError) as error:
+        raise RunError(f"{path} is not the result.json of a run: {error!r}") from error
+
+
+def _read(config: RunConfig, code: UserCode, table: "Source | None") -> LoggedSteps:
+    """The logged steps, in the layout of an earlier run or of the environment, if there is one."""
+    source, columns = config.data if table is None else table, cast(Names, config.columns)
+    if source is None:
+        raise RunError("That run learned from arrays, which no file of it holds. Pass data= again.")
+    kind = code.agent_class(config)
+    make = env_maker(config, code, kind.settings_class.from_overrides(config.settings))
+    if config.layout:
+        data = read_data(source, columns, like=Layout.from_json(config.layout))
+    elif make:
+        with make() as env:
+            data = read_for_spaces(source, columns, env.observation_space, raw_action_space(env))
+    else:
+        data = read_data(source, columns, discrete=_wants_discrete(kind, config.actions))
+    print(data.describe(), flush=True)
+    return data
+
+
+def _wants_discrete(kind: type[Agent], actions: str | None) -> bool | None:
+    if actions not in (None, "discrete", "continuous"):
+        raise RunError(f"actions must be discrete or continuous; got {actions!r}.")
+    discrete, continuous = kind.fits(spaces.Discrete(2)), kind.fits(spaces.Box(-1, 1))
+    return actions == "discrete" if actions else None if discrete == continuous else discrete
