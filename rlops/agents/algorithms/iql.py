@@ -17,9 +17,10 @@ class IQLSettings(agents.OffPolicySettings):
 
     learning_rate: float = 3e-3
     hidden_activation: str = "silu"
+    layer_norm: bool = True
     unroll: int = 8
     tau: float = setting(0.02, "how far target networks move at each update", 1e-9, 1)
-    expectile: float = setting(0.9, "of Q over the logged actions, which V learns", 0.5, 1)
+    expectile: float = setting(0.7, "of Q over the logged actions, which V learns", 0.5, 1)
     inverse_temperature: float = setting(3.0, "β, for advantages in units of their batch's spread")
 
 

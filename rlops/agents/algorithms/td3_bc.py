@@ -11,9 +11,11 @@ from rlops.agents import Batch, setting
 
 @dataclasses.dataclass(frozen=True)
 class TD3BCSettings(agents.TD3Settings):
-    """TD3+BC's hyperparameters."""
+    """TD3+BC's hyperparameters. Layer normalisation bounds Q where the data has no actions."""
 
-    alpha: float = setting(20.0, "weight of Q against cloning; lower stays nearer to the data")
+    discount: float = 0.98
+    layer_norm: bool = True
+    alpha: float = setting(15.0, "weight of Q against cloning; lower stays nearer to the data")
 
 
 class TD3BC(agents.TD3):
