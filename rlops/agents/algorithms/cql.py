@@ -13,9 +13,8 @@ from rlops.agents import Batch, setting
 class CQLSettings(agents.DQNSettings):
     """CQL's hyperparameters. Its two are in the units of scaled values, which are about 1."""
 
-    n_step: int = 1
     priority_exponent: float = 0.0
-    alpha: float = setting(0.01, "weight of the penalty; higher stays nearer to the data")
+    alpha: float = setting(0.03, "weight of the penalty; higher stays nearer to the data")
     temperature: float = setting(0.01, "of the soft maximum in the penalty", low=1e-9)
 
 
