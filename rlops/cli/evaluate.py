@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from rlops._core.storage import as_path
 from rlops.agents.errors import RunError
-from rlops.agents.settings import parse_value
 from rlops.cli import options
 
 if TYPE_CHECKING:
@@ -33,12 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     either = argparse.BooleanOptionalAction
     parser.add_argument("--sample", action=either, help="draw the actions (default: as in the run)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    pairs = {"action": "append", "type": _name_and_text, "default": []}
-    meaning = "play in an environment with this option changed; may be repeated"
-    parser.add_argument("--env-option", metavar="NAME=VALUE", help=meaning, **pairs)  # type: ignore[arg-type]
+    parser.add_argument(
+        "--env-option",
+        action="append",
+        type=options.name_and_value,
+        metavar="NAME=VALUE",
+        help="play in an environment with this option changed; may be repeated",
+    )
     add = parser.add_argument_group("judge without playing").add_argument
     add("--data", metavar="FILE", type=as_path, help="logged steps that the run did not learn from")
-    add("--column", metavar="ROLE=A,B", help="as for `rlops train`; may be repeated", **pairs)  # type: ignore[arg-type]
+    meaning = "as for `rlops train`; may be repeated"
+    add("--column", action="append", type=options.name_and_text, metavar="ROLE=A,B", help=meaning)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -55,18 +59,19 @@ def run(args: argparse.Namespace) -> int:
 
 def _play(args: argparse.Namespace) -> int:
     """Prints the mean return with its standard error, or all the returns as JSON."""
-    changed = {name: parse_value(text) for name, text in args.env_option}
-    holdout = {"env_options": changed} if changed else {}
+    changed = dict(args.env_option or ())
     # What an environment prints must not end up in the result.
     with contextlib.redirect_stdout(sys.stderr):
         trained = options.load_chosen_run(args)
         samples = trained.config.sample if args.sample is None else args.sample
-        played = trained.play(args.episodes, args.seed, args.max_steps, samples, **holdout)
+        played = trained.play(
+            args.episodes, args.seed, args.max_steps, samples, env_options=changed
+        )
     sums, error, is_partial = played.sums, played.standard_error, played.is_partial.any()
     if args.json:
         result = {"agent": trained.config.agent, "env": trained.config.env, "step": trained.step}
         result |= {"best": args.best, "sample": samples, "seed": args.seed, "standard_error": error}
-        print(json.dumps(played.summary() | result | holdout))
+        print(json.dumps(played.summary() | result | {"env_options": changed}))
         return 0
     print(options.describe(trained))
     if changed:
@@ -91,7 +96,7 @@ def _estimate(args: argparse.Namespace) -> int:
         trained = options.load_chosen_run(args)
         samples = trained.config.sample if args.sample is None else args.sample
         chosen = {"max_steps": args.max_steps, "sample": samples, "seed": args.seed}
-        report = estimate_value(trained, args.data, columns=dict(args.column), **chosen)
+        report = estimate_value(trained, args.data, columns=dict(args.column or ()), **chosen)
     if args.json:
         result = {"agent": trained.config.agent, "step": trained.step, "best": args.best}
         result |= {"sample": samples, "seed": args.seed}
@@ -112,10 +117,3 @@ def _in_words(estimate: "Estimate") -> str:
         return f"{estimate.value:.5g} (no interval, because {estimate.reason})"
     low, high = estimate.interval
     return f"{estimate.value:.5g} (95% interval: {low:.5g} to {high:.5g})"
-
-
-def _name_and_text(typed: str) -> tuple[str, str]:
-    name, equals, text = typed.partition("=")
-    if not (name and equals):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE; got {typed!r}")
-    return name.strip(), text

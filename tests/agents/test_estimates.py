@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlops.agents import RunError
+from rlops.agents import RunError, train
 from rlops.agents.data import read_data
 from rlops.agents.training.estimates import estimate_value, estimators, fitted_q
 from rlops.agents.training.estimates.ensemble import Ensemble
@@ -324,6 +324,25 @@ def test_the_command(lever_run, tmp_path, capsys):
         assert "--data plays no episodes" in capsys.readouterr().err
     assert main(command[:2] + command[4:]) == 1
     assert "Give the table with --data" in capsys.readouterr().err
+
+
+def test_a_holdout_environment(lever_run, tmp_path, capsys):
+    capsys.readouterr()
+    assert main(["evaluate", str(tmp_path / "run"), "--env-option", "pay=2.5", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["returns"] == [2.5] * 20
+
+
+def test_a_run_that_learned_from_a_table(tmp_path, no_export):
+    """The holdout has its columns in another order, and lacks the first of the run's actions."""
+    columns = lever_table()
+    labels = np.array(["high", "low", "off"])[columns["action"] - 5]
+    copied = columns | {"action": np.where(columns["obs_x"] > 0.9, "high", "off")}
+    run = train(tmp_path, agent="bc", data=copied | {"reward": 0 * columns["obs_x"]}, steps=200)
+    kept = (labels == "off") & (columns["obs_x"] < 0.5)
+    holdout = {name: x[kept] for name, x in reversed((columns | {"action": labels}).items())}
+    report = estimate_value(run, holdout | {"probability": np.ones(kept.sum())})
+    values = [estimate.value for estimate in report.estimates.values()]
+    np.testing.assert_allclose(values, holdout["reward"].mean(), atol=0.02)
 
 
 def test_a_table_that_does_not_fit_the_environment(lever_run):

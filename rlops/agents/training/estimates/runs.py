@@ -51,7 +51,7 @@ def estimate_value(
     if max_steps is not None:
         max_steps = require_number("max_steps", max_steps, int, 1)
     policy = run._policy(run.config.sample if sample is None else sample)
-    steps = read_data(data, columns, like=getattr(run, "layout", None) or _environment_layout(run))
+    steps = read_data(data, columns, like=run.layout or _environment_layout(run))
     assert isinstance(run.observation_space, spaces.Box)
     _require_within(steps, run.observation_space)
     return judge(
