@@ -146,6 +146,8 @@ def test_it_learns_resumes_and_answers_in_the_environments_form(tmp_path, name, 
     settings = {"width": 32, "discount": 0.1}
     if name in ("ppo", "recurrent_ppo"):
         settings |= {"num_envs": 8, "unroll": 16, "batch_size": 64, "learning_rate": 3e-3}
+    if name == "impala":
+        settings |= {"learning_rate": 1e-3, "actor_lag": 1}
     options = dict(steps=steps, eval_every=steps // 2, eval_episodes=2, settings=settings)
     agents.train(tmp_path / "run", agent=name, env=make, **options)
     policy, env = agents.load_policy(tmp_path / "run/policy"), make()
