@@ -109,11 +109,13 @@ demo: $(call needs,agents) native ## Train C51 on CartPole; SEED=0
 	$(PY) -m rlops.cli train --agent c51 --env CartPole-v1 --seed $(SEED) \
 	  --out out/demo-$(SEED) --overwrite
 
-learn: $(call needs,agents) native ## Train every agent on three seeds, and check what it learned
+learn: $(call needs,agents data) native ## Train every agent on three seeds, and check what it learned
 	$(PY) examples/dqn.py
 	$(PY) -m benchmarks.learn
 	$(PY) -m benchmarks.learn --other-units
+	$(PY) -m benchmarks.learn --in-graph
 	$(PY) -m benchmarks.regulator
+	$(PY) -m benchmarks.offline
 
 example-offline: $(call needs,agents) ## Learn Pendulum from a mediocre policy's data, by IQL and TD3+BC; SEED=0
 	$(PY) examples/offline_pendulum.py --seed $(SEED)
@@ -180,7 +182,8 @@ bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl, rlax, 
 
 needs_scores = $(filter .venv-scores/.ready,$(SCORES_VENV)/.ready)
 
-bench-train: $(needs_scores) $(filter .venv-train-peers/.ready,$(TRAIN_PEERS_VENV)/.ready) native ## Time training beside Stable-Baselines3 and SBX
+bench-train: $(needs_scores) $(filter .venv-train-peers/.ready,$(TRAIN_PEERS_VENV)/.ready) native ## Time training beside Stable-Baselines3, SBX and rejax, and replay beside flashbax
+	$(SCORES_VENV)/bin/python -m benchmarks.tensor_replay $(TRAIN_PEERS_VENV)/bin/python
 	$(SCORES_VENV)/bin/python -m benchmarks.training.speed $(TRAIN_PEERS_VENV)/bin/python $(ARGS)
 
 scores: $(needs_scores) native ## Train the presets to their published scores; skips the runs that are done

@@ -30,8 +30,13 @@ nav:
       - agents.md
       - presets.md
       - environments.md
+      - tensor_envs.md
       - own_agents.md
+      - logged_data.md
+      - data_files.md
+      - judging.md
       - commands.md
+      - deploying.md
       - inspection.md
   - Internals:
       - backends.md

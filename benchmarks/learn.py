@@ -1,9 +1,11 @@
 """Trains each agent on three seeds, one run at a time, and fails unless two of three succeed.
 
-python -m benchmarks.learn [--agents c51 ppo] [--seeds 0 1 2 3 4] [--other-units]
+python -m benchmarks.learn [--agents c51 ppo] [--seeds 0 1 2 3 4] [--other-units] [--in-graph]
 
 With --other-units, observations are multiplied by 1,000 and shifted by 5,000, and rewards are
 multiplied by 1,000 and by 0.001. A run must reach the same bar within the agent's default steps.
+With --in-graph, agents train on rlops's form of the environment, and the export is what must reach
+the bar, in Gymnasium's own.
 """
 
 import argparse
@@ -25,6 +27,7 @@ TASKS = {
 }
 SECONDS_ALLOWED = 600
 IN_OTHER_UNITS, REWARD_UNITS = ("ppo", "dqn", "c51", "sac"), (1000, 0.001)
+IN_GRAPH = "ppo", "dqn", "pqn", "sac"
 
 
 def in_other_units(id: str, reward_unit: float) -> gym.Env:
@@ -49,6 +52,18 @@ def train(agent: str, env: str, seed: int, out: Path, *options: str) -> dict[str
     return json.loads((out / "result.json").read_text()) | {"wall": wall, "cpu": cpu}
 
 
+def score_of_export(name: str, directory: Path, episodes: int = 20) -> float:
+    """The mean return of a run's SavedModel in Gymnasium's environment."""
+    import tensorflow as tf
+
+    policy, envs = tf.saved_model.load(directory / "policy"), gym.make_vec(name, episodes, "sync")
+    (observations, _), sums, goes_on = envs.reset(seed=10**6), 0.0, np.ones(episodes, bool)
+    while goes_on.any():
+        observations, rewards, *ends, _ = envs.step(policy.env_action(observations).numpy())
+        sums, goes_on = sums + rewards[goes_on].sum(), goes_on & ~np.any(ends, 0)
+    return sums / episodes
+
+
 def enough(successes: list[bool]) -> bool:
     """Whether at least two thirds of the seeds succeeded."""
     return 3 * sum(successes) >= 2 * len(successes)
@@ -58,6 +73,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--agents", nargs="+", choices=TASKS)
     parser.add_argument("--other-units", action="store_true")
+    parser.add_argument("--in-graph", action="store_true")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("out/learn"))
     args = parser.parse_args()
@@ -67,10 +83,12 @@ def main() -> int:
     )
     print("|---" * 9 + "|")
     failed = []
-    for agent in args.agents or (IN_OTHER_UNITS if args.other_units else TASKS):
+    for agent in args.agents or (
+        IN_OTHER_UNITS if args.other_units else IN_GRAPH if args.in_graph else TASKS
+    ):
         name, target = TASKS[agent]
         for unit in REWARD_UNITS if args.other_units else [1]:
-            env, options = name, []
+            env, options = f"rlops/{name}" if args.in_graph else name, []
             if args.other_units:
                 env = "benchmarks.learn:in_other_units"
                 options = [f"--env-option=id={name}", f"--env-option=reward_unit={unit}"]
@@ -78,11 +96,11 @@ def main() -> int:
                 options += [f"--stop-at={target * unit}"] * (name == CARTPOLE[0])
             successes = []
             for seed in args.seeds:
-                run = train(agent, env, seed, args.out / f"{agent}-{unit}-{seed}", *options)
-                score = run["mean_return"] / unit
+                run = train(agent, env, seed, out := args.out / f"{agent}-{unit}-{seed}", *options)
+                score = score_of_export(name, out) if args.in_graph else run["mean_return"] / unit
                 successes.append(score >= target and run["wall"] <= SECONDS_ALLOWED)
                 print(
-                    f"| {agent} | {name} | {unit:g} | {seed} | {score:.1f} | {run['step']:,} "
+                    f"| {agent} | {name if args.other_units else env} | {unit:g} | {seed} | {score:.1f} | {run['step']:,} "
                     f"| {run['cpu']:.0f} | {run['wall']:.0f} | {run['backend']} |",
                     flush=True,
                 )

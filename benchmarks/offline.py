@@ -17,9 +17,8 @@ from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import tensorflow as tf
 
-from benchmarks.learn import enough
+from benchmarks.learn import enough, score_of_export
 
 LOGGED_EPISODES, SCORED_EPISODES = 200, 50
 
@@ -118,8 +117,8 @@ def main() -> int:
                 ]
                 command = [sys.executable, "-m", "rlops.cli", *command, "--overwrite", "--quiet"]
                 subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-                seconds, policy = time.monotonic() - started, tf.saved_model.load(out / "policy")
-                found = score(name, lambda x, policy=policy: policy.env_action(x).numpy())
+                seconds = time.monotonic() - started
+                found = score_of_export(name, out, SCORED_EPISODES)
                 gains.append(found - to_beat[seed])
                 cells = name, agent, seed, *(f"{x:.0f}" for x in (to_beat[seed], found, seconds))
                 print("|", " | ".join(map(str, cells)), "|", flush=True)

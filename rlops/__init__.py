@@ -567,13 +567,16 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from rlops import envs as envs
     from rlops import layers as layers
+    from rlops import replay as replay
     from rlops.layers import PopArt, RunningMoments
 else:
 
     def __getattr__(name: str) -> object:
-        """Loads `rlops.layers`, and so Keras, on first use."""
-        if name not in ("layers", "PopArt", "RunningMoments"):
+        """Loads a subpackage, and so Keras or Gymnasium, on first use."""
+        if name in ("envs", "layers", "replay"):
+            return _importlib.import_module(f"rlops.{name}")
+        if name not in ("PopArt", "RunningMoments"):
             raise AttributeError(f"module 'rlops' has no attribute {name!r}")
-        layers = _importlib.import_module("rlops.layers")
-        return layers if name == "layers" else getattr(layers, name)
+        return getattr(_importlib.import_module("rlops.layers"), name)

@@ -15,7 +15,7 @@ from mkdocs.structure.pages import Page
 from mkdocs.utils import get_relative_url
 
 _LOG = logging.getLogger("mkdocs.hooks.reference")
-_SUBPACKAGES = ("rlops.layers", "rlops.replay", "rlops.agents", "rlops.inspection")
+_SUBPACKAGES = ("rlops.layers", "rlops.replay", "rlops.envs", "rlops.agents", "rlops.inspection")
 _INDEX = "reference/index.md"
 # Links, headings and code blocks match first, so that the names inside them are left alone.
 _NAME = re.compile(r"<(a|h\d|pre)\b.*?</\1>|<code>(?:rlops[.\w]*\.)?(\w+)</code>", re.DOTALL)

@@ -45,13 +45,23 @@ def exported_actions(directory):
 
 def test_the_best_outlives_its_checkpoint_and_a_resume(tmp_path):
     result = short_run(tmp_path, **PARTS, steps=32, keep=2).result
-    assert result["best"] == {"step": 32, "mean_return": 3, "returns": [3, 3]}
+    assert result["best"] == {
+        "step": 32,
+        "mean_return": 3,
+        "returns": [3, 3],
+        "episode_means": {"length": 1},
+    }
     assert exported_actions(tmp_path) == [3, 3]
 
     run = agents.train(tmp_path, **PARTS, resume=True, steps=96)
     assert RunDirectory(tmp_path).steps() == [80, 96]
     assert run.result["mean_return"] == run.evaluate(1) == 1
-    assert run.result["best"] == {"step": 48, "mean_return": 3, "returns": [3, 3]}
+    assert run.result["best"] == {
+        "step": 48,
+        "mean_return": 3,
+        "returns": [3, 3],
+        "episode_means": {"length": 1},
+    }
     assert exported_actions(tmp_path) == [1, 3]
     best = agents.load_run(tmp_path, best=True, **PARTS)
     assert (best.step, best.evaluate(1), len(best.history), len(best.episodes)) == (48, 3, 3, 48)

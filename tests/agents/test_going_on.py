@@ -146,5 +146,5 @@ def test_rows_and_checkpoints_have_their_own_intervals_and_columns(tmp_path):
 
 def test_explained_variance():
     targets = tf.constant([1.0, 3.0, 5.0])
-    assert agents.explained_variance(targets / 2 + 9, targets) == pytest.approx(0.75)
+    assert float(agents.explained_variance(targets / 2 + 9, targets)) == pytest.approx(0.75)
     assert agents.explained_variance(targets, tf.ones(3)) == 0

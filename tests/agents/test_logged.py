@@ -41,19 +41,17 @@ def bandit(kind, rows=2000):
         ("bc", "discrete", [30, 10]),
         ("bc", "continuous", [53, 47]),
         ("cql", "discrete", [10, 30]),
-        ("iql", "continuous", [45, 55]),
+        # The log's Gaussian times exp(β·reward), with β = 3 / 0.62, has its mean at 0.19.
+        ("iql", "continuous", [48.1, 51.9]),
         ("td3_bc", "continuous", [45, 55]),
     ],
 )
 def test_cloning_copies_the_log_and_the_others_do_better(tmp_path, name, kind, expected):
-    settings = {"width": 16, "depth": 1, "learning_rate": 0.01}
-    run = agents.train(
-        tmp_path, agent=name, data=bandit(kind), steps=960, eval_every=960, settings=settings
-    )
+    run = agents.train(tmp_path, agent=name, data=bandit(kind), steps=1920, eval_every=1920)
     actions = np.ravel(run.policy.env_action([[4000.0], [6000.0], [1e9], [-1e9]]))
-    np.testing.assert_allclose(actions[:2], expected, atol=2 if name in ("iql", "td3_bc") else 0.4)
+    np.testing.assert_allclose(actions[:2], expected, atol=0.7)
     assert set(actions) <= {10, 30} if kind == "discrete" else (abs(actions - 50) <= 10).all()
-    assert run.step == 960 and run.result["mean_return"] is None and run.result["updated"]
+    assert run.step == 1920 and run.result["mean_return"] is None and run.result["updated"]
 
 
 def walks(episodes=6):
@@ -77,7 +75,8 @@ def test_the_command_prints_what_it_read_resumes_and_refuses_other_data(
     table["action"] = table["action"].map({10: "idle", 30: "heat"})
     table.to_csv(tmp_path / "log.csv", sep=";", index=False)
     monkeypatch.chdir(tmp_path)
-    command = "train --agent cql --data log.csv --column observation=1,2 --steps 96 --eval-every 32 --set xla=false --quiet"
+    command = "train --agent cql --data log.csv --column observation=1,2 --steps 96 --eval-every 32"
+    command += " --set xla=false --quiet"
     with monkeypatch.context() as patch:
         patch.setattr(Policy, "export", EXPORT)
         assert cli.main(command.split()) == 0

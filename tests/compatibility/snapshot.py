@@ -17,7 +17,7 @@ from rlops.cli import _COMMANDS
 from tests.conformance.registry import PUBLIC
 
 PATH = Path(__file__).with_name("snapshot.json")
-SUBPACKAGES = ("rlops.agents", "rlops.inspection", "rlops.layers", "rlops.replay")
+SUBPACKAGES = ("rlops.agents", "rlops.envs", "rlops.inspection", "rlops.layers", "rlops.replay")
 
 
 def signature(function):

@@ -52,6 +52,6 @@ def test_the_reference_has_every_public_name_once():
 
     public = [n for n, v in vars(rlops).items() if n[0] != "_" and not inspect.ismodule(v)]
     public += [n for n, v in vars(rlops.compat).items() if n[0] != "_" and inspect.isfunction(v)]
-    for package in ("layers", "replay", "agents", "inspection"):
+    for package in ("layers", "replay", "envs", "agents", "inspection"):
         public += importlib.import_module(f"rlops.{package}").__all__
     assert sorted(name for family in families() for name in family.paths) == sorted(public)
