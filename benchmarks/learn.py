@@ -88,7 +88,8 @@ def main() -> int:
     ):
         name, target = TASKS[agent]
         for unit in REWARD_UNITS if args.other_units else [1]:
-            env, options = f"rlops/{name}" if args.in_graph else name, []
+            shown = f"rlops/{name}" if args.in_graph else name
+            env, options = shown, []
             if args.other_units:
                 env = "benchmarks.learn:in_other_units"
                 options = [f"--env-option=id={name}", f"--env-option=reward_unit={unit}"]
@@ -100,7 +101,7 @@ def main() -> int:
                 score = score_of_export(name, out) if args.in_graph else run["mean_return"] / unit
                 successes.append(score >= target and run["wall"] <= SECONDS_ALLOWED)
                 print(
-                    f"| {agent} | {name if args.other_units else env} | {unit:g} | {seed} | {score:.1f} | {run['step']:,} "
+                    f"| {agent} | {shown} | {unit:g} | {seed} | {score:.1f} | {run['step']:,} "
                     f"| {run['cpu']:.0f} | {run['wall']:.0f} | {run['backend']} |",
                     flush=True,
                 )

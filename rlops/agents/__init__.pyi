@@ -33,6 +33,7 @@ from .loops.base import Loop as Loop
 from .loops.base import Metrics as Metrics
 from .loops.off_policy import Batch as Batch
 from .loops.on_policy import Rollout as Rollout
+from .loops.seeds import Rng as Rng
 from .loops.updates import explained_variance as explained_variance
 from .loops.updates import run_updates as run_updates
 from .loops.updates import shuffled_rows as shuffled_rows
@@ -65,6 +66,9 @@ from .settings import OffPolicySettings as OffPolicySettings
 from .settings import Settings as Settings
 from .settings import setting as setting
 from .training.config import RunConfig as RunConfig
+from .training.estimates import Estimate as Estimate
+from .training.estimates import ValueReport as ValueReport
+from .training.estimates import estimate_value as estimate_value
 from .training.loading import load_run as load_run
 from .training.run import Run as Run
 from .training.train import train as train

@@ -18,6 +18,7 @@ from rlops.agents.errors import RunError
 from rlops.agents.loops.base import Loop, Metrics
 from rlops.agents.loops.off_policy import Batch, OffPolicyLoop
 from rlops.agents.loops.on_policy import OnPolicyLoop, Rollout
+from rlops.agents.loops.seeds import Rng
 from rlops.agents.networks.actor_critic import Actor
 from rlops.agents.networks.network import Network
 from rlops.agents.networks.normalization import Normalization
@@ -209,7 +210,7 @@ class OnPolicyAgent(Agent):
         """The actions to take while training, and their log-probabilities."""
         return self.actor.sample(observation, seed)
 
-    def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
+    def learn(self, rollout: Rollout, progress: tf.Tensor, rng: Rng) -> Metrics:
         """Learns from one rollout of NumPy arrays; by default, by one compiled `descend`.
 
         On a `TensorEnv` it is traced if it can be. The rollout is then tensors, and `rng` has only

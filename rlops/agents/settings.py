@@ -143,6 +143,7 @@ class OffPolicySettings(Settings):
     priority_exponent: float = setting(0.0, "α of prioritised replay; 0 is uniform", high=1)
     importance_exponent: float = setting(0.4, "its β at the start, which rises to 1", high=1)
     save_replay: bool = setting(True, "keep the buffer in checkpoints; else a resume refills it")
+    _: dataclasses.KW_ONLY
     hindsight: bool = setting(False, "also learn as if the goals that were reached had been wanted")
     offline_updates: int = setting(10_000, "with data and an environment: updates before its steps")
     data_share: float = setting(0.5, "and after them, the data's share of each batch", high=1)

@@ -11,6 +11,7 @@ from rlops.agents.settings import require_number
 from rlops.agents.training.config import AGENTS, FIELDS, OPTIONS, RunConfig, new_config
 from rlops.cli.options import NO_END, name_and_text, name_and_value
 
+_METAVARS: dict[type, str] = {str: "NAME", Path: "PATH"}
 _AGENT_LINES = "".join(f"  {name:15}{about}\n" for name, (_, about) in AGENTS.items())
 _EPILOG = f"""\
 agents:
@@ -39,13 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             add(flag, action=action, help=option.meaning)
         elif option.kind is dict:
             read = name_and_text if field.name == "columns" else name_and_value
-            pairs = dict(action="append", type=read, metavar="NAME=VALUE")
+            pairs = dict(action="append", type=read, default=[], metavar="NAME=VALUE")
             add(flag, dest=field.name, help=f"{option.meaning}; may be repeated", **pairs)  # type: ignore[arg-type]
         else:
             default = "" if not field.default else f" (default: {field.default})"
             add(
                 flag,
-                metavar={str: "NAME", Path: "PATH"}.get(option.kind, "N"),
+                metavar=_METAVARS.get(option.kind, "N"),
                 help=option.meaning + default,
             )
     add("--list-settings", action="store_true", help="show the agent's hyperparameters and exit")
@@ -68,7 +69,9 @@ def run(args: argparse.Namespace) -> int:
     from rlops.cli.train_pictures import save_pictures
 
     out = args.out or _default_directory(args)
-    given = {k: dict(x) if type(x) is list else x for k, x in vars(args).items() if k in OPTIONS}
+    given = {
+        k: dict(x) or None if type(x) is list else x for k, x in vars(args).items() if k in OPTIONS
+    }
     trained = train(out, progress_bar=not args.quiet, **given)  # type: ignore[arg-type]
     if Workers().index == 0:
         result = trained.result

@@ -91,7 +91,9 @@ def _check_step(env: TensorEnv, carry: Carry, action: Nest) -> None:
         alone = tf.nest.map_structure(
             lambda x, i=kept: tf.gather(x, [i] * _COPIES), (carry, action)
         )
-        pairs = zip(*map(tf.nest.flatten, (advance(env, *alone, seed), results)), strict=True)
+        pairs = zip(
+            *map(tf.nest.flatten, (advance(env, alone[0], alone[1], seed), results)), strict=True
+        )
         if not all(np.allclose(x[kept], y[kept], 1e-3, 1e-5, True) for x, y in pairs):
             raise ValueError(f"{name} mixes the copies. Look for a reduction with no axis.")
 

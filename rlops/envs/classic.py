@@ -33,7 +33,7 @@ class _Classic(TensorEnv):
         return Adapter(cls(**options), render_mode)
 
     def reset(self, batch_size: int, seed: random.Seed) -> tuple[tf.Tensor, tf.Tensor]:
-        low, high = np.float32(self._first)
+        low, high = np.array(self._first, np.float32)
         state = low + (high - low) * random.uniform([batch_size, len(low)], seed)
         return state, self._observe(state)
 
@@ -41,7 +41,7 @@ class _Classic(TensorEnv):
         self, state: TensorLike, action: TensorLike, seed: random.Seed
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
         name, state = f"{type(self).__name__}.step", tf.convert_to_tensor(state)
-        shape = [state.shape[0], *self.action_space.shape]
+        shape = [state.shape[0], *(self.action_space.shape or ())]
         control = with_shape(action, shape, f"{name}: the action")
         if isinstance(self.action_space, spaces.Discrete):
             choice, count = current().check("action", control, Index("B")), int(self.action_space.n)
@@ -72,7 +72,7 @@ def _painter(original: str) -> gym.Env:
 
 
 def _symmetric_box(*high: float) -> spaces.Box:
-    return spaces.Box(-np.float32(high), np.float32(high))
+    return spaces.Box(-np.array(high, np.float32), np.array(high, np.float32))
 
 
 def _wrapped(angle: tf.Tensor) -> tf.Tensor:
@@ -154,7 +154,7 @@ class MountainCar(_Classic):
     """Rock a weak car out of a valley (Moore, 1990). The state is its position and velocity."""
 
     original, max_steps = "MountainCar-v0", 200
-    observation_space = spaces.Box(np.float32([-1.2, -0.07]), np.float32([0.6, 0.07]))
+    observation_space = spaces.Box(np.array([-1.2, -0.07], "f4"), np.array([0.6, 0.07], "f4"))
     action_space = spaces.Discrete(3)
     _first = [-0.6, 0], [-0.4, 0]
 

@@ -27,7 +27,8 @@ class TensorTable(tf.Module):
     def __init__(self, fields: Mapping[str, TensorLike], capacity: int) -> None:
         super().__init__()
         numbers: dict[object, int] = {}
-        widths, dtypes, unique = [], [], itertools.count()
+        widths: list[int] = []
+        dtypes, unique = [], itertools.count()
 
         def place(spec: tf.TensorSpec) -> _Place:
             size, dtype = spec.shape.num_elements(), _stored_type(spec)

@@ -173,6 +173,7 @@ def test_five_discrete_policies_are_ranked():
     np.testing.assert_allclose(values, truths, 0.1)
 
 
+@pytest.mark.slow
 def test_five_continuous_policies_are_ranked():
     columns, gains = noisy_steering(500), (-0.2, 0, 0.3, 0.7, 1.4)
     values = [fitted_value(episodes_of(columns), lambda x, _, k=k: -k * x) for k in gains]

@@ -69,10 +69,10 @@ class PPO(agents.OnPolicyAgent):
         self._prepare = self.compiled(self.prepare, xla=False)
         self._run_epochs = self.compiled(self._epochs)
 
-    def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
+    def learn(self, rollout: Rollout, progress: tf.Tensor, rng: agents.Rng) -> Metrics:
         return self._run_epochs(self._prepare(rollout), self.rows(rollout, rng), progress)
 
-    def rows(self, rollout: Rollout, rng: np.random.Generator) -> np.ndarray:
+    def rows(self, rollout: Rollout, rng: agents.Rng) -> np.ndarray:
         """The rows of each minibatch of each epoch."""
         size, settings = math.prod(rollout.log_prob.shape), self.settings
         return agents.shuffled_rows(size, settings.batch_size, settings.epochs, rng)

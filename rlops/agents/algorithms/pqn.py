@@ -65,7 +65,7 @@ class PQN(agents.OnPolicyAgent):
         probs = rlops.epsilon_greedy_probs(q_values, self.epsilon.value, legal)
         return action, tf.math.log(rlops.batched_index(probs, action))
 
-    def learn(self, rollout: Rollout, progress: tf.Tensor, rng: np.random.Generator) -> Metrics:
+    def learn(self, rollout: Rollout, progress: tf.Tensor, rng: agents.Rng) -> Metrics:
         size, settings = math.prod(rollout.log_prob.shape), self.settings
         rows = agents.shuffled_rows(size, settings.batch_size, settings.epochs, rng)
         return self._run_epochs(rollout.steps, rows, progress)

@@ -81,7 +81,7 @@ class RecurrentPPO(agents.PPO):
         action = distribution.sample(output, seed, legal)
         return action, distribution.log_prob(output, action, legal), state
 
-    def rows(self, rollout: Rollout, rng: np.random.Generator) -> np.ndarray:
+    def rows(self, rollout: Rollout, rng: agents.Rng) -> np.ndarray:
         """The environments whose sequences make up each minibatch."""
         length, count = rollout.log_prob.shape
         per_batch = max(self.settings.batch_size // length, 1)

@@ -28,7 +28,7 @@ def read_for_spaces(
     else:
         observed = observation_space((spaces.flatdim(observations),), "float32")
     if isinstance(actions, spaces.Box):
-        actions = spaces.Box(*(np.float32(x).ravel() for x in (actions.low, actions.high)))
+        actions = spaces.Box(actions.low.astype("f4").ravel(), actions.high.astype("f4").ravel())
     steps = read_data(source, columns, like=Layout(observed, actions))
     require_within(steps, observations)
     return dataclasses.replace(

@@ -72,7 +72,7 @@ class TensorView(envs.TensorEnv):
         def step_once() -> object:
             carry, action = (
                 envs.start(self, 1, 0),
-                tf.zeros([1, *actions.shape], action_dtype(actions)),
+                tf.zeros([1, *(actions.shape or ())], action_dtype(actions)),
             )
             return advance(self, carry, action, tf.constant([0, 0]))
 
@@ -93,7 +93,7 @@ class TensorView(envs.TensorEnv):
         raw = tf.nest.map_structure(
             lambda x, s: tf.cast(x, action_dtype(s)), raw, array_spaces(space)
         )
-        carry = Carry(*state, tf.zeros(action.shape[:1], tf.int64))
+        carry = Carry(state[0], state[1], tf.zeros(action.shape[:1], tf.int64))
         after, step = self._checked(lambda: advance(self._env, carry, raw, seed))
         reward = tf.cast(step.reward, tf.float32)
         return after[:2], self._stored(after.observation), reward, step.terminated
@@ -111,7 +111,7 @@ class TensorView(envs.TensorEnv):
         finite = [tf.reduce_all(tf.math.is_finite(x)) for x in numbers if x.dtype.is_floating]
         self._note("finite", tf.stack(finite))
         if isinstance(self.action_space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-            sizes = np.reshape(choice_sizes(self.action_space), self.action_space.shape)
+            sizes = np.array(choice_sizes(self.action_space)).reshape(steps.action.shape[2:])
             self._note("action", (steps.action >= 0) & (tf.cast(steps.action, tf.int64) < sizes))
         if self.has_masks:
             flags = self._mask(steps.observation, 2)

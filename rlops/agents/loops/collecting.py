@@ -15,6 +15,7 @@ from rlops.agents.environments.vector import Environments, Transition
 from rlops.agents.loops.seeds import Rng, draw_seed
 from rlops.agents.networks.variables import walk
 from rlops.envs import Carry
+from rlops.envs.base import Nest
 
 if TYPE_CHECKING:
     from rlops.agents.agent import Agent
@@ -150,7 +151,7 @@ class TensorCollector:
             variable.assign(state["memory"])
 
     def _play_by_explore(self, seed: tf.Tensor, *constants: tf.Tensor) -> Played:
-        def act(carry: Carry, state: list[tf.Tensor], seed: tf.Tensor) -> tuple[object, ...]:
+        def act(carry: Carry, state: list[tf.Tensor], seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
             state = [tf.where(carry.time[:, None] > 0, x, 0.0) for x in state]
             observation = self._agent.normalization.observations(carry.observation)
             action, *results = tf.nest.flatten(self._explore(observation, *constants, *state, seed))
@@ -164,7 +165,7 @@ class TensorCollector:
         return Played(steps, records, sums)
 
     def _play_by_table(self, seed: tf.Tensor, table: tf.Tensor) -> Played:
-        def act(carry: Carry, t: tf.Tensor, seed: tf.Tensor) -> tuple[object, ...]:
+        def act(carry: Carry, t: tf.Tensor, seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
             action, legal = table[t], split_mask(carry.observation)[1]
             if legal is not None:
                 action = tf.argmax(tf.where(legal, action, -tf.ones_like(action)), 1, tf.int32)

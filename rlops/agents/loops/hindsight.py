@@ -61,13 +61,13 @@ class HindsightMemory:
         """Stores `[T, B]` steps."""
         for t in range(len(steps.reward)):
             step = tf.nest.map_structure(lambda x, t=t: x[t], steps)
-            goals = [step.next_observation[key] for key in _GOALS]
-            if not np.allclose(self._reward(*goals, {}), step.reward, 1e-4, 1e-6):
+            achieved, desired = (step.next_observation[key] for key in _GOALS)
+            if not np.allclose(self._reward(achieved, desired, {}), step.reward, 1e-4, 1e-6):
                 raise RunError(
                     "hindsight needs compute_reward to give the rewards that step gives. A wrapper "
                     "that changes the rewards must change compute_reward too."
                 )
-            at_goal = self._ends_at(*goals)
+            at_goal = self._ends_at(achieved, desired)
             self._seen_at_goal |= [any(at_goal & step.terminated), any(at_goal & ~step.terminated)]
             if self._seen_at_goal.all():
                 raise RunError(

@@ -1,9 +1,11 @@
 """Logged steps as an off-policy loop learns from them."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import gymnasium as gym
 import numpy as np
+import tensorflow as tf
 
 import rlops
 from rlops.agents.data import LoggedSteps
@@ -19,7 +21,7 @@ class LoggedMemory:
     """It never changes and is drawn from uniformly, so a checkpoint needs nothing of it."""
 
     def __init__(self, steps: LoggedSteps, space: gym.Space, settings: OffPolicySettings) -> None:
-        spec, self._settings = observation_spec(space), settings
+        spec, self._settings = cast(tf.TensorSpec, observation_spec(space)), settings
         self._observation, following = (
             x.reshape(-1, *spec.shape).astype(spec.dtype.as_numpy_dtype, copy=False)
             for x in (steps.observation, steps.next_observation)

@@ -118,8 +118,14 @@ class OffPolicyLoop(NormalizingLoop):
         )
         if own := settings.updates * (settings.batch_size - logged):
             beta = 1 - (1 - settings.importance_exponent) * (1 - progress)
-            windows = dict(discount=settings.discount, n_step=settings.n_step)
-            samples.append(self.memory.sample(own, importance_exponent=beta, **windows))
+            samples.append(
+                self.memory.sample(
+                    own,
+                    discount=settings.discount,
+                    n_step=settings.n_step,
+                    importance_exponent=beta,
+                )
+            )
         priorities, metrics = self._update(self._uncounted(played), samples, progress, rng)
         if settings.priority_exponent and own:
             self.memory.buffer.update_priorities(samples[-1].keys, priorities)

@@ -38,6 +38,7 @@ class GraphGenerator:
         return tf.stack([tf.constant(next(self._keys), tf.int64), self._step])
 
 
+#: What an agent's `learn` draws from.
 Rng: TypeAlias = np.random.Generator | GraphGenerator
 
 

@@ -20,7 +20,9 @@ def shuffled_rows(size: int, batch_size: int, epochs: int, rng: Rng) -> TensorLi
     batch_size, orders = min(batch_size, size), [rng.permutation(size) for _ in range(epochs)]
     padding = [(0, 0), (0, -size % batch_size)]
     if isinstance(rng, np.random.Generator):
-        return np.pad(np.int32(orders), padding, constant_values=-1).reshape(-1, batch_size)
+        return np.pad(np.array(orders, np.int32), padding, constant_values=-1).reshape(
+            -1, batch_size
+        )
     return tf.reshape(tf.pad(orders, padding, constant_values=-1), [-1, batch_size])
 
 

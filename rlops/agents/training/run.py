@@ -23,7 +23,7 @@ from rlops.agents.environments.evaluation import (
 from rlops.agents.environments.make import EnvMaker, raw_action_space
 from rlops.agents.environments.spaces import ActionSpace
 from rlops.agents.environments.tensor_vector import TensorEnvironments
-from rlops.agents.environments.tensor_view import tensor_view
+from rlops.agents.environments.tensor_view import TensorView, tensor_view
 from rlops.agents.environments.vector import Environments, open_envs
 from rlops.agents.environments.wrappers import GlobalGenerators
 from rlops.agents.errors import RunError
@@ -82,7 +82,8 @@ class Run:
         settings = kind.settings_class.from_overrides(config.settings)
         self.discount = settings.discount
         self.layout = Layout.from_json(config.layout) if config.layout else None
-        self.env_maker, self._view = env_maker(config, code, settings), None
+        self.env_maker = env_maker(config, code, settings)
+        self._view: TensorView | None = None
         self._find_spaces(settings)
 
         with contextlib.ExitStack() as stack:
@@ -156,7 +157,7 @@ class Run:
         if self.layout:
             self.observation_space: gym.Space = self.layout.observation_space
             self._actions: gym.Space = self.layout.action_space
-            self._raw_actions = self._actions
+            self._raw_actions: gym.Space = self._actions
         if self.env_maker:
             with self.make_env() as env:
                 self.observation_space, self._view = (

@@ -1,15 +1,15 @@
 """Judges a run's policy on a table of logged steps."""
 
 import functools
+from typing import cast
 
 import numpy as np
 from gymnasium import spaces
 
-from rlops.agents.data import Layout, LoggedSteps, read_data
+from rlops.agents.data import read_data
 from rlops.agents.data.columns import Names
-from rlops.agents.data.logged_steps import observation_space
+from rlops.agents.data.environments import read_for_spaces, require_within
 from rlops.agents.data.reading import Source
-from rlops.agents.errors import RunError
 from rlops.agents.policies.base import Policy
 from rlops.agents.settings import require_number
 from rlops.agents.training.estimates.episodes import Episodes, UnsupportedError
@@ -51,45 +51,14 @@ def estimate_value(
     if max_steps is not None:
         max_steps = require_number("max_steps", max_steps, int, 1)
     policy = run._policy(run.config.sample if sample is None else sample)
-    steps = read_data(data, columns, like=run.layout or _environment_layout(run))
-    assert isinstance(run.observation_space, spaces.Box)
-    _require_within(steps, run.observation_space)
+    if run.layout:
+        steps = read_data(data, columns, like=run.layout)
+        require_within(steps, cast(spaces.Box, run.observation_space))
+    else:
+        steps = read_for_spaces(data, columns, run.observation_space, run.policy.action_space)
     return judge(
         Episodes(steps, run.discount, max_steps), functools.partial(_answer, run, policy), seed
     )
-
-
-def _environment_layout(run: Run) -> Layout:
-    """How a table holds the observations and actions of the environment that the run learned in."""
-    observations, actions = run.observation_space, run.policy.action_space
-    if not (
-        isinstance(observations, spaces.Box) and isinstance(actions, spaces.Discrete | spaces.Box)
-    ):
-        raise RunError(
-            "A table holds one array of observations, and one discrete action or a vector of "
-            f"continuous ones. This run has {observations} and {actions}."
-        )
-    if observations.dtype == np.uint8 and len(observations.shape) > 1:
-        observed = observation_space(observations.shape, "uint8")
-    else:
-        observed = observation_space((spaces.flatdim(observations),), "float32")
-    if isinstance(actions, spaces.Box):
-        return Layout(observed, spaces.Box(-np.inf, np.inf, (spaces.flatdim(actions),)))
-    return Layout(observed, actions)
-
-
-def _require_within(steps: LoggedSteps, space: spaces.Box) -> None:
-    """Refuses observations that the run's environment cannot give, as from columns out of order."""
-    observed = steps.observation.reshape(len(steps), -1)
-    low, high = (bound.ravel().astype(float) for bound in (space.low, space.high))
-    least, most = observed.min(0), observed.max(0)
-    slack = 0.01 * (most - least + np.abs(most))
-    for i in np.flatnonzero((least < low - slack) | (most > high + slack)):
-        raise RunError(
-            f"Entry {i} of the observations in {steps.source} runs from {least[i]:.6g} to "
-            f"{most[i]:.6g}, and that of the run's environment from {low[i]:.6g} to {high[i]:.6g}. "
-            "Check the units, and give the order of the columns with --column observation=NAMES."
-        )
 
 
 def _answer(run: Run, policy: Policy, observations: np.ndarray, seed: int) -> np.ndarray:
