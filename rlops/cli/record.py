@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import os
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
     import gymnasium
 
     from rlops.agents.environments.make import raw_action_space
+    from rlops.agents.environments.spaces import ActionSpace, MixedActions
     from rlops.cli.policy_view import play_options, view_of_policy
     from rlops.inspection.video import bar_names, record_video
 
@@ -45,7 +47,10 @@ def run(args: argparse.Namespace) -> int:
     if args.advantages and not hasattr(trained.policy, "q_values"):
         raise RunError(f"--advantages needs a Q for each action; {trained.config.agent} has none.")
     with contextlib.closing(_env_that_draws(trained)) as env:
-        usual = bar_names(raw_action_space(env))
+        if isinstance(env.action_space, MixedActions):  # Each entry of the flat action is a bar.
+            env.action_space = gymnasium.spaces.Box(-math.inf, math.inf, env.action_space.shape)
+        raw = raw_action_space(env)
+        usual = bar_names(raw if isinstance(raw, ActionSpace) else env.action_space)
         names = _action_names(args.action_names, env, len(usual)) or usual
         title = f"{trained.config.agent} on {trained.config.source}, after {trained.step:,} steps"
         try:
