@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import rlax
 
-from benchmarks.workloads import KAPPA, LAMBDA
+from benchmarks.workloads import KAPPA, LAMBDA, WINDOW
 
 VERSIONS = {"JAX": jax.__version__, "rlax": rlax.__version__}
 
@@ -19,6 +19,10 @@ _over_columns = functools.partial(jax.vmap, in_axes=1, out_axes=1)
 def _with_gradient(loss: Callable[[Any], Any], source: Any) -> tuple[Any, Any]:
     value, pull_back = jax.vjp(loss, source)
     return value, pull_back(jnp.ones_like(value))[0]
+
+
+def _squared(td_error: Callable[..., Any], source: Any, *rest: Any) -> tuple[Any, Any]:
+    return _with_gradient(lambda x: rlax.l2_loss(jax.vmap(td_error)(x, *rest)), source)
 
 
 class Rlax:
@@ -35,7 +39,32 @@ class Rlax:
 
     def gae(self, rewards: Any, discounts: Any, all_values: Any) -> Any:
         estimate = jax.vmap(rlax.truncated_generalized_advantage_estimation, (1, 1, None, 1), 1)
-        return (estimate(rewards, discounts, LAMBDA, all_values),)
+        advantages = estimate(rewards, discounts, LAMBDA, all_values)
+        return advantages, advantages + all_values[:-1]
+
+    def lambda_returns(self, rewards: Any, discounts: Any, next_values: Any) -> Any:
+        estimate = _over_columns(lambda *x: rlax.lambda_returns(*x, LAMBDA))
+        return (estimate(rewards, discounts, next_values),)
+
+    def n_step(self, rewards: Any, discounts: Any, next_values: Any) -> Any:
+        estimate = _over_columns(lambda *x: rlax.n_step_bootstrapped_returns(*x, WINDOW))
+        return (estimate(rewards, discounts, next_values),)
+
+    def td_lambda(self, values: Any, rewards: Any, discounts: Any, bootstrap: Any) -> Any:
+        errors = _over_columns(lambda *x: rlax.td_lambda(*x, LAMBDA))
+        rest = (rewards, discounts, jnp.concatenate([values[1:], bootstrap[None]]))
+        return _with_gradient(lambda x: rlax.l2_loss(errors(x, *rest)).sum(0), values)
+
+    def td(self, values: Any, rewards: Any, discounts: Any, following: Any) -> Any:
+        return _squared(rlax.td_learning, values, rewards, discounts, following)
+
+    def q_learning(self, q: Any, actions: Any, rewards: Any, discounts: Any, next_q: Any) -> Any:
+        return _squared(rlax.q_learning, q, actions, rewards, discounts, next_q)
+
+    def sarsa(
+        self, q: Any, actions: Any, rewards: Any, discounts: Any, next_q: Any, next_actions: Any
+    ) -> Any:
+        return _squared(rlax.sarsa, q, actions, rewards, discounts, next_q, next_actions)
 
     def c51(
         self,
@@ -72,35 +101,27 @@ class Rlax:
     def double_q(
         self, q: Any, actions: Any, rewards: Any, discounts: Any, next_q: Any, selector: Any
     ) -> Any:
-        rest = (actions, rewards, discounts, next_q, selector)
-        return _with_gradient(lambda x: rlax.l2_loss(jax.vmap(rlax.double_q_learning)(x, *rest)), q)
+        return _squared(rlax.double_q_learning, q, actions, rewards, discounts, next_q, selector)
 
 
-class Scatter:
-    """The projection in linear time, for an even support: the fair baseline that no peer ships."""
-
-    def projection(self, atoms: Any, probs: Any, support: Any) -> Any:
-        last = len(support) - 1
-        position = jnp.clip((atoms - support[0]) * last / (support[-1] - support[0]), 0, last)
-        left = jnp.minimum(position.astype(jnp.int32), last - 1)
-        rows, upper = jnp.arange(len(atoms))[:, None], probs * (position - left)
-        mass = jnp.zeros((len(atoms), last + 1)).at[rows, left].add(probs - upper)
-        return (mass.at[rows, left + 1].add(upper),)
-
-
-def find(contender: str, kind: str) -> Callable[..., Any] | None:
-    """The function that "rlax" or "JAX scatter" runs on a kind of workload."""
-    return getattr(Rlax() if contender == "rlax" else Scatter(), kind, None)
+def find(library: str, kind: str) -> Callable[..., Any] | None:
+    """The function that rlax runs on a kind of workload."""
+    return getattr(Rlax(), kind, None)
 
 
 def prepare(
-    contender: str, function: Callable[..., Any], arrays: list[np.ndarray]
-) -> Callable[[], Any]:
-    """Returns a call of `function` that waits for its results."""
-    compiled, inputs = jax.jit(function), [jnp.asarray(x) for x in arrays]
-    return lambda: jax.block_until_ready(compiled(*inputs))
+    library: str, mode: str, function: Callable[..., Any], arrays: list[np.ndarray]
+) -> Callable[[int], Any]:
+    """Returns what calls `function` a number of times, in the same loop as TensorFlow's."""
 
+    @jax.jit
+    def loop(count: Any, *inputs: Any) -> Any:
+        def step(carry: Any) -> Any:
+            i, tied = jax.lax.optimization_barrier((carry[0], inputs))
+            return i + 1, function(*tied)
 
-def nothing(count: int) -> Callable[..., Any]:
-    """A function that only returns `count` results."""
-    return lambda *_: tuple(jnp.float32(i) for i in range(count))
+        start = 0, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *inputs))
+        return jax.lax.while_loop(lambda carry: carry[0] < count, step, start)[1]
+
+    tensors = [jnp.asarray(x) for x in arrays]
+    return lambda count: jax.block_until_ready(loop(count, *tensors))

@@ -1,19 +1,23 @@
 """Checks that contenders agree, and then times them in interleaved rounds."""
 
 import functools
+import math
 import os
-import statistics
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from benchmarks.worker import Worker, median_time
+from benchmarks.worker import Worker
 from benchmarks.workloads import Workload
 
-NATIVE = "rlops native"
-SECONDS_A_ROUND = 0.04
+#: Each round's µs a call, by contender.
+Times = dict[str, list[float]]
+
+# Starting a loop takes about 0.4 ms, which is counted, and is at most 2% of this.
+_SECONDS_A_LOOP = 0.02
+# A contender that has had this long stops after its second round.
+_SECONDS_IN_ALL = 0.8
 
 # Allocators that keep freed memory would hide a call's peak, so it is measured in a process where
 # they return it. oneDNN is off there because it brings such an allocator.
@@ -34,56 +38,52 @@ def worker(in_jax: bool, for_memory: bool) -> Worker:
     )
 
 
-def _worker_of(contender: str, for_memory: bool = False) -> Worker:
-    return worker(contender in ("rlax", "JAX scatter"), for_memory)
+def _worker_of(contender: str) -> Worker:
+    return worker(contender.startswith("rlax"), False)
 
 
-def _summary(times: Sequence[float]) -> dict[str, float]:
-    low, median, high = np.percentile(times, [25, 50, 75])
-    return {"median": median, "spread": high - low}
+def _prepare(workload: Workload, contenders: Sequence[str]) -> list[str]:
+    """The contenders that can run `workload`. Their results must match the first one's."""
+    able: list[str] = []
+    expected: list[np.ndarray] = []
+    for contender in contenders:
+        results = _worker_of(contender).ask("prepare", workload, contender)
+        if results is None:
+            continue
+        able.append(contender)
+        # TensorFlow's own sampler draws other numbers from the same seed under XLA.
+        if (workload.kind, contender) == ("squashed", "hand XLA"):
+            continue
+        expected = expected or results
+        pairs = zip(results, expected, strict=True)
+        if not all(np.allclose(result, wanted, 1e-4, 1e-4) for result, wanted in pairs):
+            raise ValueError(f"{workload.title}: {contender} disagrees with {able[0]}.")
+    return able
 
 
-def measure(
-    workloads: Sequence[Workload], contenders: Sequence[str], rounds: int, with_memory: bool = True
-) -> list[Any]:
-    """For each workload: `copy` in µs, and each contender's `called`, `net` and `memory`.
+def measure(workload: Workload, contenders: Sequence[str], rounds: int) -> Times:
+    """Times a loop of calls for each contender in turn. Every other round's is twice as long."""
 
-    The first contender's results are the ones that the others must match. One that cannot run a
-    workload has a word in place of its figures.
-    """
-    rows, copies, entries = [], [], []
-    for workload in workloads:
-        row: dict[str, Any] = {"workload": workload.title}
-        for contender in contenders:
-            row[contender] = reply = _worker_of(contender).ask("prepare", workload, contender)
-            if isinstance(reply, str):
-                continue
-            if contender == contenders[0]:
-                expected, size = reply[0], reply[1] + sum(y.nbytes for y in reply[0])
-                copies.append((row, *np.ones((2, size), np.uint8), []))
-            # TensorFlow's own sampler draws other numbers from the same seed under XLA.
-            draws_differ = (workload.kind, contender) == ("squashed", "hand XLA")
-            for result, wanted in () if draws_differ else zip(reply[0], expected, strict=True):
-                np.testing.assert_allclose(result, wanted, 1e-4, 1e-4, err_msg=contender)
-            entries.append((row, workload, contender, []))
-        rows.append(row)
+    def seconds(contender: str, count: int) -> float:
+        return _worker_of(contender).ask("time", workload, contender, count)
 
-    for _ in range(rounds):
-        for _, workload, contender, times in entries:
-            times.append(_worker_of(contender).ask("time", workload, contender, SECONDS_A_ROUND))
-        for _, source, copy, times in copies:
-            times.append(median_time(functools.partial(np.copyto, copy, source), 0.005))
-
-    for row, *_, times in copies:
-        row["copy"] = statistics.median(times)
-    for row, workload, contender, times in entries:
-        row[contender] = {
-            "called": _summary([called for called, _ in times]),
-            "net": _summary([called - empty for called, empty in times]),
-        }
-        if with_memory:
-            process = _worker_of(contender, for_memory=True)
-            row[contender]["memory"] = process.ask("memory", workload, contender, 3)
+    times: Times = {contender: [] for contender in _prepare(workload, contenders)}
+    counts, spent = dict.fromkeys(times, 1), dict.fromkeys(times, 0.0)
+    for contender in times:
+        while (took := seconds(contender, counts[contender])) < _SECONDS_A_LOOP:
+            counts[contender] = math.ceil(counts[contender] * 1.2 * _SECONDS_A_LOOP / took)
+        times[contender].append(1e6 * took / counts[contender])
+    for turn in range(1, rounds):
+        for contender in times:
+            if turn < 2 or spent[contender] < _SECONDS_IN_ALL:
+                count = counts[contender] * (1 + turn % 2)
+                spent[contender] += (took := seconds(contender, count))
+                times[contender].append(1e6 * took / count)
     for process in {_worker_of(contender) for contender in contenders}:
         process.ask("forget")
-    return rows
+    return times
+
+
+def is_linear(rounds: Sequence[float]) -> bool:
+    """Whether twice the calls took about twice as long. Hoisted work would take no longer."""
+    return min(rounds[1::2]) > 0.6 * min(rounds[::2])

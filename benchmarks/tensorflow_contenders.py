@@ -1,6 +1,5 @@
 """rlops and trfl on each workload. A parameter's name picks its input."""
 
-import contextlib
 from collections.abc import Callable
 from types import ModuleType
 
@@ -8,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 import trfl
 from tensorflow import Tensor
+from tensorflow.compiler.tf2xla.python import xla
 
 import rlops
-from benchmarks.policy_contenders import ByHand, Results, RlopsPolicies, with_gradient
-from benchmarks.workloads import KAPPA, LAMBDA
+from benchmarks.by_hand import CLIP, KL_COST, SIGMA, ByHand, Results, with_gradient
+from benchmarks.workloads import KAPPA, LAMBDA, WINDOW
 
 VERSIONS = {
     "TensorFlow": tf.__version__,
@@ -78,13 +78,53 @@ class Shared:
         inputs = (q, actions, rewards, discounts, next_q, selector)
         return with_gradient(lambda: self.library.double_qlearning(*inputs).loss, q)
 
+    def q_learning(
+        self, q: Tensor, actions: Tensor, rewards: Tensor, discounts: Tensor, next_q: Tensor
+    ) -> Results:
+        inputs = (q, actions, rewards, discounts, next_q)
+        return with_gradient(lambda: self.library.qlearning(*inputs).loss, q)
 
-class Rlops(Shared, RlopsPolicies):
+    def sarsa(
+        self,
+        q: Tensor,
+        actions: Tensor,
+        rewards: Tensor,
+        discounts: Tensor,
+        next_q: Tensor,
+        next_actions: Tensor,
+    ) -> Results:
+        inputs = (q, actions, rewards, discounts, next_q, next_actions)
+        return with_gradient(lambda: self.library.sarsa(*inputs).loss, q)
+
+    def td(self, values: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Results:
+        inputs = (values, rewards, discounts, following)
+        return with_gradient(lambda: self.library.td_learning(*inputs).loss, values)
+
+    def td_lambda(
+        self, values: Tensor, rewards: Tensor, discounts: Tensor, bootstrap: Tensor
+    ) -> Results:
+        inputs = (values, rewards, discounts, bootstrap, LAMBDA)
+        return with_gradient(lambda: self.library.td_lambda(*inputs).loss, values)
+
+    def lambda_returns(self, rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Results:
+        inputs = (rewards, discounts, next_values, LAMBDA)
+        return (self.library.multistep_forward_view(*inputs, back_prop=False),)
+
+
+class Rlops(Shared):
     def gae(
         self, rewards: Tensor, discounts: Tensor, values: Tensor, next_values: Tensor
     ) -> Results:
         inputs = (rewards, discounts, values, next_values, LAMBDA)
-        return (rlops.generalized_advantage_estimation(*inputs).advantages,)
+        return tuple(rlops.generalized_advantage_estimation(*inputs))
+
+    def n_step(self, rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Results:
+        return (rlops.n_step_returns(rewards, discounts, next_values, WINDOW),)
+
+    def any_step(
+        self, rewards: Tensor, discounts: Tensor, next_values: Tensor, n: Tensor
+    ) -> Results:
+        return (rlops.n_step_returns(rewards, discounts, next_values, n[0]),)
 
     def quantile(self, quantiles: Tensor, taus: Tensor, targets: Tensor) -> Results:
         inputs = (quantiles, taus, targets, KAPPA)
@@ -93,40 +133,91 @@ class Rlops(Shared, RlopsPolicies):
     def sweep(self, q: Tensor, actions: Tensor, rewards: Tensor, discounts: Tensor) -> Results:
         return tuple(rlops.backward_q_sweep(q, actions, rewards, discounts))
 
+    def entropy(self, logits: Tensor) -> Results:
+        return with_gradient(lambda: rlops.categorical_entropy(logits), logits)
 
-class Trfl(Shared):
-    def quantile(self, quantiles: Tensor, taus: Tensor, targets: Tensor) -> Results:
-        """trfl has no quantile loss, so this is the pairwise formula that its users write."""
+    def kl(self, old_logits: Tensor, logits: Tensor) -> Results:
+        return with_gradient(lambda: rlops.categorical_kl_divergence(old_logits, logits), logits)
 
+    def log_prob(self, logits: Tensor, actions: Tensor) -> Results:
+        log_probs = rlops.log_probs_from_logits_and_actions
+        return with_gradient(lambda: log_probs(logits, actions), logits)
+
+    def ppo(self, new: Tensor, old: Tensor, advantages: Tensor) -> Results:
+        return with_gradient(lambda: rlops.ppo_policy_loss(new, old, advantages, CLIP).loss, new)
+
+    def grpo(self, new: Tensor, old: Tensor, ref: Tensor, scores: Tensor, mask: Tensor) -> Results:
         def loss() -> Tensor:
-            errors = targets[:, None, :] - quantiles[:, :, None]
-            weights = tf.abs(taus[:, None] - tf.cast(errors < 0, errors.dtype))
-            return tf.reduce_sum(tf.reduce_mean(weights * trfl.huber_loss(errors, KAPPA), 2), 1)
+            return rlops.grpo_loss(
+                new, old, scores, CLIP, ref_log_probs=ref, kl_cost=KL_COST, mask=mask
+            ).loss
 
-        return with_gradient(loss, quantiles)
+        return with_gradient(loss, new)
+
+    def normalise(self, advantages: Tensor) -> Results:
+        return (rlops.normalize_advantages(advantages),)
+
+    def masked_mean(self, new: Tensor, mask: Tensor) -> Results:
+        return with_gradient(lambda: rlops.masked_mean(new, mask), new)
+
+    def squashed(self, mean: Tensor, log_std: Tensor, seed: Tensor) -> Results:
+        sample = rlops.squashed_gaussian_sample
+        return with_gradient(lambda: sample(mean, log_std, seed=seed)[:2], mean, log_std)
+
+    def two_hot(self, logits: Tensor, targets: Tensor, support: Tensor) -> Results:
+        return with_gradient(lambda: rlops.two_hot_loss(logits, targets, support).loss, logits)
+
+    def hl_gauss(self, logits: Tensor, targets: Tensor, edges: Tensor) -> Results:
+        loss = rlops.hl_gauss_loss
+        return with_gradient(lambda: loss(logits, targets, edges, SIGMA).loss, logits)
+
+    def linear(self, hidden: Tensor, weights: Tensor, tokens: Tensor) -> Results:
+        log_probs = rlops.linear_token_log_probs
+        return with_gradient(lambda: log_probs(hidden, weights, tokens).log_probs, hidden, weights)
+
+    def head(self, hidden: Tensor, weights: Tensor, tokens: Tensor, mask: Tensor) -> Results:
+        def loss() -> Tensor:
+            return rlops.linear_token_log_probs(hidden, weights, tokens, mask=mask).log_probs
+
+        return with_gradient(loss, hidden, weights)
+
+    half_head = head
 
 
-def find(contender: str, kind: str) -> Callable[..., Results] | None:
-    """The function that a contender, such as "trfl XLA", runs on a kind of workload."""
-    libraries = {"rlops": Rlops(rlops), "trfl": Trfl(trfl), "hand": ByHand()}
-    return getattr(libraries[contender.split()[0]], kind, None)
+def find(library: str, kind: str) -> Callable[..., Results] | None:
+    """The function that a library runs on a kind of workload. A backend's name stands for rlops."""
+    others = {"trfl": Shared(trfl), "hand": ByHand()}
+    return getattr(others.get(library, Rlops(rlops)), kind, None)
 
 
 def prepare(
-    contender: str, function: Callable[..., Results], arrays: list[np.ndarray]
-) -> Callable[[], Results]:
-    """Returns a call of `function` that has been traced and compiled."""
-    library, mode = contender.split()
+    library: str, mode: str, function: Callable[..., Results], arrays: list[np.ndarray]
+) -> Callable[[int], Results]:
+    """Returns what calls `function` a number of times, and gives the last results."""
     tensors = [tf.constant(x) for x in arrays]
+
+    def eagerly(count: int) -> Results:
+        for _ in range(count - 1):
+            function(*tensors)
+        return function(*tensors)
+
+    def loop(count: Tensor, *inputs: Tensor) -> Results:
+        def step(i: Tensor, _: Results) -> tuple[Tensor, Results]:
+            # Inputs that depend on the counter cannot be hoisted, and the next turn holds each result.
+            tie = xla.optimization_barrier if mode == "XLA" else lambda *x: tf.identity_n(x)
+            i, *tied = tie(i, *inputs)
+            with rlops.backend(library if library in ("native", "graph") else "auto"):
+                return i + 1, function(*tied)
+
+        start = 0, tuple(tf.zeros(y.shape, y.dtype) for y in shapes)
+        return tf.while_loop(lambda i, _: i < count, step, start, parallel_iterations=1)[1]
+
     if mode == "eager":
-        return lambda: function(*tensors)
-    traced = tf.function(lambda *x: function(*x), autograph=False, jit_compile=mode == "XLA")
-    choice = "auto" if mode == "XLA" else mode
-    with rlops.backend(choice) if library == "rlops" else contextlib.nullcontext():
-        traced(*tensors)
-    return lambda: traced(*tensors)
-
-
-def nothing(count: int) -> Callable[..., Results]:
-    """A function that only returns `count` results."""
-    return lambda *_: tuple(tf.constant(float(i)) for i in range(count))
+        return eagerly
+    shapes = (
+        tf.function(lambda *x: function(*x), autograph=False)
+        .get_concrete_function(*tensors)
+        .outputs
+    )
+    traced = tf.function(loop, autograph=False, jit_compile=mode == "XLA")
+    return lambda count: traced(tf.constant(count), *tensors)

@@ -1,6 +1,7 @@
 """One framework in a process of its own, since TensorFlow and rlax cannot share an environment."""
 
 import ctypes
+import functools
 import gc
 import importlib
 import inspect
@@ -11,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -50,48 +52,44 @@ def peak_memory(call: Callable[[], Any]) -> float | None:
 
 
 class Server:
-    """Holds prepared calls, by workload and contender."""
+    """Holds prepared loops, by workload and contender. A contender is a library and a mode."""
 
     def __init__(self, module: str) -> None:
         self._framework = importlib.import_module(module)
-        self._calls: dict[tuple[Workload, str], list[Callable[[], Any]]] = {}
+        self._loops: dict[tuple[Workload, str], Callable[[int], Any]] = {}
+        self._inputs = functools.lru_cache(1)(Workload.inputs)
 
     def versions(self) -> dict[str, str]:
         return self._framework.VERSIONS
 
-    def prepare(self, workload: Workload, contender: str) -> tuple[list[np.ndarray], int] | str:
-        """Returns the results and the bytes of input, or why this contender has none."""
-        function = self._framework.find(contender, workload.kind)
+    def prepare(self, workload: Workload, contender: str) -> list[np.ndarray] | None:
+        """Returns the results, or None if this contender cannot run the workload."""
+        library, mode = contender.split()
+        function = self._framework.find(library, workload.kind)
         if function is None:
-            return "none"
-        inputs = workload.inputs()
-        arrays = [inputs[name] for name in inspect.signature(function).parameters]
+            return None
+        arrays = [self._inputs(workload)[name] for name in inspect.signature(function).parameters]
         try:
-            call = self._framework.prepare(contender, function, arrays)
-            results = [np.asarray(y) for y in call()]
-        except Exception:
-            if contender.startswith(("rlops", "hand")):
+            loop = self._framework.prepare(library, mode, function, arrays)
+            results = [np.asarray(y) for y in loop(1)]
+        except Exception as error:
+            if library != "trfl":
                 raise
-            return "fails"
-        empty = self._framework.prepare(contender, self._framework.nothing(len(results)), arrays)
-        self._calls[workload, contender] = [call, empty]
-        return results, sum(x.nbytes for x in arrays)
+            print(f"{contender} fails on {workload.title}: {type(error).__name__}")
+            return None
+        self._loops[workload, contender] = loop
+        return results
 
-    def time(self, workload: Workload, contender: str, seconds: float) -> tuple[float, float]:
-        """The time of the call, and of an empty one with the same arguments."""
-        call, empty = self._calls[workload, contender]
-        # Before and after, so that a drift in the machine's speed cancels.
-        before = median_time(empty, seconds / 4)
-        return median_time(call, seconds), (before + median_time(empty, seconds / 4)) / 2
+    def time(self, workload: Workload, contender: str, count: int) -> float:
+        """The seconds that a loop of `count` calls takes."""
+        return timeit.timeit(functools.partial(self._loops[workload, contender], count), number=1)
 
-    def memory(self, workload: Workload, contender: str, calls: int) -> float | None:
+    def memory(self, workload: Workload, contender: str) -> float | None:
         self.prepare(workload, contender)
-        call, _ = self._calls.pop((workload, contender))
-        peaks = [peak for _ in range(calls) if (peak := peak_memory(call)) is not None]
-        return statistics.median(peaks) if peaks else None
+        return peak_memory(functools.partial(self._loops.pop((workload, contender)), 1))
 
     def forget(self) -> None:
-        self._calls.clear()
+        self._loops.clear()
 
 
 class Worker:

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
-LAMBDA, KAPPA = 0.95, 1.0
+LAMBDA, KAPPA, WINDOW = 0.95, 1.0, 5
 
 
 def _steps(rng: np.random.Generator, *shape: int) -> Arrays:
@@ -34,7 +34,11 @@ def _gae(rng: np.random.Generator, steps: int, batch: int) -> Arrays:
     # The same values in both layouts, so that neither library pays for the other's.
     values = rng.normal(size=(steps + 1, batch))
     layouts = {"values": values[:-1], "next_values": values[1:], "all_values": values}
-    return _steps(rng, steps, batch) | layouts
+    return _steps(rng, steps, batch) | layouts | {"bootstrap": values[-1]}
+
+
+def _windows(rng: np.random.Generator, steps: int, batch: int, n: int) -> Arrays:
+    return _gae(rng, steps, batch) | {"n": np.array([n])}
 
 
 def _c51(rng: np.random.Generator, batch: int, actions: int, atoms: int) -> Arrays:
@@ -65,10 +69,11 @@ def _quantile(rng: np.random.Generator, batch: int, count: int) -> Arrays:
     return {"quantiles": quantiles, "taus": (np.arange(count) + 0.5) / count, "targets": targets}
 
 
-def _double_q(rng: np.random.Generator, batch: int, actions: int) -> Arrays:
+def _action_values(rng: np.random.Generator, batch: int, actions: int) -> Arrays:
     q, next_q, selector = rng.normal(size=(3, batch, actions))
-    taken = rng.integers(actions, size=batch)
-    return _steps(rng, batch) | {"q": q, "next_q": next_q, "selector": selector, "actions": taken}
+    taken, next_taken = rng.integers(actions, size=(2, batch))
+    choices = {"actions": taken, "next_actions": next_taken, "selector": selector}
+    return _steps(rng, batch) | {"q": q, "next_q": next_q} | choices
 
 
 def _sweep(rng: np.random.Generator, steps: int, actions: int) -> Arrays:
@@ -129,17 +134,23 @@ _KINDS: dict[str, tuple[str, Callable[..., Arrays]]] = {
     "projection": ("projection", _projection),
     "vtrace": ("V-trace", _vtrace),
     "gae": ("GAE", _gae),
-    "c51": ("C51 loss and gradient", _c51),
-    "retrace": ("Retrace loss and gradient", _retrace),
-    "quantile": ("quantile loss and gradient", _quantile),
-    "double_q": ("double Q loss and gradient", _double_q),
+    "lambda_returns": ("λ-returns", _gae),
+    "n_step": (f"{WINDOW}-step returns", _gae),
+    "any_step": ("n-step returns", _windows),
+    "td_lambda": ("TD(λ) loss", _gae),
+    "c51": ("C51 loss", _c51),
+    "retrace": ("Retrace loss", _retrace),
+    "quantile": ("quantile loss", _quantile),
+    "q_learning": ("Q-learning loss", _action_values),
+    "double_q": ("double Q loss", _action_values),
+    "sarsa": ("SARSA loss", _action_values),
     "sweep": ("backward Q sweep", _sweep),
     "td": ("TD loss", _td),
     "entropy": ("entropy", _policies),
     "kl": ("KL", _policies),
     "log_prob": ("log-probability", _actions_taken),
-    "ppo": ("PPO", _ratios),
-    "grpo": ("GRPO", _ratios),
+    "ppo": ("PPO loss", _ratios),
+    "grpo": ("GRPO loss", _ratios),
     "normalise": ("normalised advantages", _ratios),
     "masked_mean": ("masked mean", _ratios),
     "squashed": ("squashed Gaussian", _gaussians),
@@ -168,31 +179,30 @@ class Workload:
         return {name: np.ascontiguousarray(x, _TYPES[x.dtype.kind]) for name, x in arrays.items()}
 
 
-WORKLOADS = [
-    Workload("projection", (256, 51)),
-    Workload("projection", (4096, 51)),
-    Workload("projection", (1024, 255)),
-    Workload("vtrace", (100, 32)),
-    Workload("vtrace", (128, 1024)),
-    Workload("vtrace", (2048, 8)),
-    Workload("gae", (128, 1024)),
-    Workload("c51", (512, 18, 51)),
-    Workload("retrace", (80, 64, 18)),
-    Workload("quantile", (256, 200)),
-    Workload("double_q", (4096, 18)),
-]
-POLICY_WORKLOADS = [
-    *(Workload("td", (size,)) for size in (256, 65536)),
-    *(Workload(kind, sizes) for kind in ("entropy", "kl") for sizes in ((4096, 18), (512, 32000))),
-    Workload("log_prob", (4096, 18)),
-    Workload("log_prob", (512, 32000)),
-    Workload("ppo", (256,)),
-    Workload("ppo", (65536,)),
-    Workload("grpo", (32, 8)),
-    Workload("grpo", (1024, 64)),
-    *(Workload(kind, (size,)) for kind in ("normalise", "masked_mean") for size in (256, 65536)),
-    Workload("squashed", (256, 6)),
-    Workload("squashed", (4096, 17)),
-    Workload("two_hot", (4096, 101)),
-    Workload("hl_gauss", (4096, 101)),
-]
+_SIZES = {
+    "gae": [(32, 32), (128, 8), (2048, 8), (128, 1024)],
+    "vtrace": [(100, 32), (2048, 8), (128, 1024)],
+    "lambda_returns": [(32, 32), (2048, 8), (128, 1024)],
+    "n_step": [(128, 8), (128, 1024)],
+    "retrace": [(80, 64, 18), (2048, 8, 4)],
+    "td_lambda": [(128, 8)],
+    "td": [(256,), (65536,)],
+    "q_learning": [(256, 6)],
+    "double_q": [(32, 2), (256, 6), (4096, 18)],
+    "sarsa": [(256, 6)],
+    "projection": [(256, 51), (4096, 51), (1024, 255)],
+    "c51": [(32, 2, 51), (512, 18, 51)],
+    "quantile": [(256, 200)],
+    "two_hot": [(4096, 101)],
+    "hl_gauss": [(4096, 101)],
+    "entropy": [(256, 2), (4096, 18), (512, 32000)],
+    "kl": [(4096, 18), (512, 32000)],
+    "log_prob": [(256, 2), (4096, 18), (512, 32000)],
+    "squashed": [(256, 6), (4096, 17)],
+    "ppo": [(256,), (65536,)],
+    "grpo": [(32, 8), (1024, 64)],
+    "normalise": [(256,), (65536,)],
+    "masked_mean": [(256,), (65536,)],
+    "linear": [(2048, 50257, 256)],
+}
+WORKLOADS = [Workload(kind, sizes) for kind, listed in _SIZES.items() for sizes in listed]
