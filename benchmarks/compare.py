@@ -25,7 +25,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7, help="at least 2")
     parser.add_argument("--only", default="", help="a pattern that a workload's title must hold")
     parser.add_argument("--skip", default="^$", help="a pattern for contenders to leave out")
-    parser.add_argument("--backends", action="store_true", help="also time both under XLA")
+    parser.add_argument(
+        "--backends",
+        action="store_true",
+        help="also time each backend under XLA, to set an xla_from",
+    )
     args = parser.parse_args()
     # Next to each other, two contenders meet the same state of the machine.
     contenders = [

@@ -1,4 +1,4 @@
-"""Turns measurements into Markdown tables and a plot."""
+"""Turns measurements into ratios, Markdown tables and a plot."""
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence

@@ -175,14 +175,6 @@ class Rlops(Shared):
         log_probs = rlops.linear_token_log_probs
         return with_gradient(lambda: log_probs(hidden, weights, tokens).log_probs, hidden, weights)
 
-    def head(self, hidden: Tensor, weights: Tensor, tokens: Tensor, mask: Tensor) -> Results:
-        def loss() -> Tensor:
-            return rlops.linear_token_log_probs(hidden, weights, tokens, mask=mask).log_probs
-
-        return with_gradient(loss, hidden, weights)
-
-    half_head = head
-
 
 def find(library: str, kind: str) -> Callable[..., Results] | None:
     """The function that a library runs on a kind of workload. A backend's name stands for rlops."""
@@ -203,7 +195,7 @@ def prepare(
 
     def loop(count: Tensor, *inputs: Tensor) -> Results:
         def step(i: Tensor, _: Results) -> tuple[Tensor, Results]:
-            # Inputs that depend on the counter cannot be hoisted, and the next turn holds each result.
+            # Nothing can be hoisted from inputs that are tied to the counter.
             tie = xla.optimization_barrier if mode == "XLA" else lambda *x: tf.identity_n(x)
             i, *tied = tie(i, *inputs)
             with rlops.backend(library if library in ("native", "graph") else "auto"):

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
@@ -120,16 +119,6 @@ def _linear(rng: np.random.Generator, tokens: int, vocabulary: int, width: int) 
     }
 
 
-def _head(rng: np.random.Generator, tokens: int, vocabulary: int, width: int, every: int) -> Arrays:
-    """One token in `every` counts."""
-    return _linear(rng, tokens, vocabulary, width) | {"mask": np.arange(tokens) % every == 0}
-
-
-def _half_head(rng: np.random.Generator, *sizes: int) -> Arrays:
-    arrays = _head(rng, *sizes)
-    return arrays | {k: arrays[k].astype(ml_dtypes.bfloat16) for k in ("hidden", "weights")}
-
-
 _KINDS: dict[str, tuple[str, Callable[..., Arrays]]] = {
     "projection": ("projection", _projection),
     "vtrace": ("V-trace", _vtrace),
@@ -157,10 +146,8 @@ _KINDS: dict[str, tuple[str, Callable[..., Arrays]]] = {
     "two_hot": ("two-hot loss", _histogram),
     "hl_gauss": ("HL-Gauss loss", _histogram),
     "linear": ("linear log-probability", _linear),
-    "head": ("float32 head", _head),
-    "half_head": ("bfloat16 head", _half_head),
 }
-_TYPES = {"i": np.int32, "b": np.bool_, "f": np.float32, "V": ml_dtypes.bfloat16}
+_TYPES = {"i": np.int32, "b": np.bool_, "f": np.float32}
 
 
 @dataclasses.dataclass(frozen=True)

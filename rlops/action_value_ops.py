@@ -14,7 +14,6 @@ from rlops._core.checking.arguments import (
     HUBER_DELTA,
     LAMBDA,
     UNIT,
-    Discount,
     Index,
     KernelDiscount,
     Mask,
@@ -24,9 +23,15 @@ from rlops._core.checking.arguments import (
 from rlops._core.checking.checks import checked, current, require
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.indexing import require_index, take_unchecked
-from rlops._core.maths.selection import bootstrap, expectation, masked_product
-from rlops._core.primitives.returns import lambda_return
-from rlops._core.primitives.td import action_td_loss, greedy_target, greedy_value
+from rlops._core.maths.selection import expectation, masked_product
+from rlops._core.primitives.td import (
+    action_target,
+    action_td_loss,
+    greedy_target,
+    greedy_value,
+    value_target,
+)
+from rlops._core.primitives.windows import lambda_return
 from rlops._core.types import LossOutput, TensorLike
 
 
@@ -49,15 +54,14 @@ _STEP = {
     "q_tm1": "B A",
     "a_tm1": Index("B"),
     "r_t": "B",
-    "pcont_t": Discount("B"),
+    "pcont_t": KernelDiscount("B"),
     "huber_delta": HUBER_DELTA,
 }
-_GREEDY_STEP = _STEP | {"pcont_t": KernelDiscount("B")}
 _SEQUENCE = {
     "q_tm1": "T B A",
     "a_tm1": Index("T B"),
     "r_t": "T B",
-    "pcont_t": Discount("T B"),
+    "pcont_t": KernelDiscount("T B"),
     "q_t": "T B A",
     "lambda_": LAMBDA,
     "truncated": Mask("T B"),
@@ -74,7 +78,7 @@ def regress(
     return LossOutput(loss, QExtra(target, td_error))
 
 
-@checked(**_GREEDY_STEP, q_t="B A", legal_actions_mask_t=Mask("B A"))
+@checked(**_STEP, q_t="B A", legal_actions_mask_t=Mask("B A"))
 def qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -113,7 +117,7 @@ def qlearning(
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
-@checked(**_GREEDY_STEP, q_t_value="B A", q_t_selector="B A", legal_actions_mask_t=Mask("B A"))
+@checked(**_STEP, q_t_value="B A", q_t_selector="B A", legal_actions_mask_t=Mask("B A"))
 def double_qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -200,7 +204,7 @@ def persistent_qlearning(
     value = masked_product(1 - action_gap_scale, best) + masked_product(
         action_gap_scale, take_unchecked(q_t, a_tm1)
     )
-    return regress(q_tm1, a_tm1, bootstrap(r_t, pcont_t, value), huber_delta)
+    return regress(q_tm1, a_tm1, value_target(r_t, pcont_t, value), huber_delta)
 
 
 @checked(**_STEP, q_t="B A", a_t=Index("B"))
@@ -237,9 +241,7 @@ def sarsa(
     >>> sarsa([[1., 2.]], [0], [1.], [.5], [[4., 6.]], [1]).loss.numpy()
     array([4.5], dtype=float32)
     """
-    target = require_index(
-        bootstrap(r_t, pcont_t, take_unchecked(q_t, a_t)), a_t, axis_size(q_t, -1), "a_t"
-    )
+    target = action_target(r_t, pcont_t, q_t, a_t, argument="a_t")
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
@@ -279,7 +281,7 @@ def sarse(
     >>> sarse([[1., 2.]], [0], [1.], [.5], [[4., 6.]], [[.5, .5]]).extra.target.numpy()
     array([3.5], dtype=float32)
     """
-    target = bootstrap(r_t, pcont_t, expectation(probs_a_t, q_t))
+    target = value_target(r_t, pcont_t, expectation(probs_a_t, q_t))
     if debug:
         slack = 1e-2 if current().dtype in (tf.float16, tf.bfloat16) else 1e-5
         holds = (tf.abs(tf.reduce_sum(probs_a_t, -1) - 1) <= slack) | tf.equal(pcont_t, 0)
@@ -329,7 +331,7 @@ def qlambda(
     array([4.5, 5. ], dtype=float32)
     """
     values = greedy_value(pcont_t, q_t, legal_actions_mask_t)
-    target = lambda_return(r_t, pcont_t, values, lambda_, truncated)
+    target = lambda_return(r_t, pcont_t, values, lambda_, truncated, None, argument="pcont_t")
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
@@ -375,7 +377,9 @@ def sarsa_lambda(
     array([4.5, 5. ], dtype=float32)
     """
     r_t = require_index(r_t, a_t, axis_size(q_t, -1), "a_t")
-    target = lambda_return(r_t, pcont_t, take_unchecked(q_t, a_t), lambda_, truncated)
+    target = lambda_return(
+        r_t, pcont_t, take_unchecked(q_t, a_t), lambda_, truncated, None, argument="pcont_t"
+    )
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
@@ -412,4 +416,4 @@ def qv_learning(
     >>> qv_learning([[1., 2.]], [0], [1.], [.5], [6.]).loss.numpy()
     array([4.5], dtype=float32)
     """
-    return regress(q_tm1, a_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
+    return regress(q_tm1, a_tm1, value_target(r_t, pcont_t, v_t), huber_delta)

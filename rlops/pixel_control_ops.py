@@ -11,7 +11,7 @@ from rlops._core.maths import guards
 from rlops._core.maths.axes import axis_size, from_columns, last_row, to_columns
 from rlops._core.maths.indexing import take, take_greedy
 from rlops._core.primitives.recurrence import recurrence
-from rlops._core.primitives.td import td_loss
+from rlops._core.primitives.td import loss_and_error
 from rlops._core.types import LossOutput, TensorLike
 
 _FRAMES = "T+1 B H W ..._"
@@ -116,5 +116,7 @@ def pixel_control_loss(
     steps = (to_columns(x, rewards) for x in (rewards, discount_factor))
     returns = from_columns(recurrence(*steps, tf.reshape(last, [-1]), reverse=True), rewards)
     everywhere = tf.broadcast_to(actions[:, :, None, None], tf.shape(rewards))
-    losses, _ = td_loss(take(q_values[:-1], everywhere, "actions"), tf.stop_gradient(returns), None)
+    losses, _ = loss_and_error(
+        take(q_values[:-1], everywhere, "actions"), tf.stop_gradient(returns), None
+    )
     return LossOutput(tf.reduce_sum(losses, [0, 2, 3]), PixelControlExtra(losses, rewards))

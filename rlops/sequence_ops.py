@@ -2,13 +2,14 @@
 
 import tensorflow as tf
 
-from rlops._core.checking.arguments import LAMBDA, Discount, Length, Mask
+from rlops._core.checking.arguments import LAMBDA, Length, Mask
 from rlops._core.checking.checks import checked, current
 from rlops._core.maths.axes import axis_size, from_columns, to_columns
 from rlops._core.maths.indexing import require_lengths, steps_within
 from rlops._core.maths.selection import select
 from rlops._core.primitives.recurrence import recurrence
-from rlops._core.primitives.returns import lambda_return, shift_earlier
+from rlops._core.primitives.returns import shift_earlier
+from rlops._core.primitives.windows import lambda_return
 from rlops._core.types import TensorLike
 
 
@@ -116,7 +117,7 @@ def multistep_forward_view(
             select(used, x) for x in (rewards, pcontinues, state_values)
         )
         rewards = require_lengths(rewards, sequence_lengths, steps, "sequence_lengths")
-    # Checked here, since the padding may hold anything.
-    pcontinues = current().check("pcontinues", pcontinues, Discount("T B"))
-    returns = lambda_return(rewards, pcontinues, state_values, lambda_, truncated)
-    return returns if back_prop else tf.stop_gradient(returns)
+    estimate = lambda_return.graph if back_prop else lambda_return
+    return estimate(
+        rewards, pcontinues, state_values, lambda_, truncated, None, argument="pcontinues"
+    )

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rlops._core.checking.arguments import HUBER_DELTA, LAMBDA, Discount, KernelDiscount, Mask
+from rlops._core.checking.arguments import HUBER_DELTA, LAMBDA, KernelDiscount, Mask
 from rlops._core.checking.checks import checked
-from rlops._core.maths.selection import bootstrap
-from rlops._core.primitives.returns import lambda_return, successor_values
+from rlops._core.primitives.returns import successor_values
 from rlops._core.primitives.td import greedy_target, td_loss
+from rlops._core.primitives.windows import lambda_return
 from rlops._core.types import LossOutput, TensorLike
 
 
@@ -32,7 +32,7 @@ class TDLambdaExtra(NamedTuple):
 
 _SEQUENCE = {
     "rewards": "T B",
-    "pcontinues": Discount("T B"),
+    "pcontinues": KernelDiscount("T B"),
     "bootstrap_value": "B",
     "lambda_": LAMBDA,
     "truncated": Mask("T B"),
@@ -40,7 +40,7 @@ _SEQUENCE = {
 }
 
 
-@checked(v_tm1="B", r_t="B", pcont_t=Discount("B"), v_t="B", huber_delta=HUBER_DELTA)
+@checked(v_tm1="B", r_t="B", pcont_t=KernelDiscount("B"), v_t="B", huber_delta=HUBER_DELTA)
 def td_learning(
     v_tm1: TensorLike,
     r_t: TensorLike,
@@ -71,8 +71,7 @@ def td_learning(
     >>> td_learning([1.], [1.], [.5], [6.]).loss.numpy()
     array([4.5], dtype=float32)
     """
-    target = tf.stop_gradient(bootstrap(r_t, pcont_t, v_t))
-    loss, td_error = td_loss(v_tm1, target, huber_delta)
+    loss, td_error, target = td_loss(v_tm1, r_t, huber_delta, pcont_t, v_t)
     return LossOutput(loss, TDExtra(target, td_error))
 
 
@@ -117,8 +116,8 @@ def generalized_lambda_returns(
     array([4.5, 5. ], dtype=float32)
     """
     following = successor_values(values, bootstrap_value, truncated, next_values)
-    returns = lambda_return(rewards, pcontinues, following, lambda_, truncated)
-    return tf.stop_gradient(returns) if stop_target_gradients else returns
+    estimate = lambda_return if stop_target_gradients else lambda_return.graph
+    return estimate(rewards, pcontinues, following, lambda_, truncated, None, argument="pcontinues")
 
 
 @checked(state_values="T B", **_SEQUENCE, huber_delta=HUBER_DELTA)
@@ -160,8 +159,10 @@ def td_lambda(
     array([22.5], dtype=float32)
     """
     following = successor_values(state_values, bootstrap_value, truncated, next_values)
-    returns = tf.stop_gradient(lambda_return(rewards, pcontinues, following, lambda_, truncated))
-    losses, errors = td_loss(state_values, returns, huber_delta)
+    returns = lambda_return(
+        rewards, pcontinues, following, lambda_, truncated, None, argument="pcontinues"
+    )
+    losses, errors, _ = td_loss(state_values, returns, huber_delta, None, None)
     return LossOutput(tf.reduce_sum(losses, 0), TDLambdaExtra(errors, returns))
 
 
@@ -206,5 +207,5 @@ def qv_max(
     array([4.5], dtype=float32)
     """
     target, _ = greedy_target(r_t, pcont_t, q_t, None, legal_actions_mask_t)
-    loss, td_error = td_loss(v_tm1, target, huber_delta)
+    loss, td_error, _ = td_loss(v_tm1, target, huber_delta, None, None)
     return LossOutput(loss, TDExtra(target, td_error))

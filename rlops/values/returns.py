@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from rlops._core.checking.arguments import LAMBDA, STEP_COUNT, Discount, Index, KernelDiscount, Mask
 from rlops._core.checking.checks import checked, current
-from rlops._core.maths.selection import maybe_stop_gradient
-from rlops._core.primitives.returns import gae, lambda_return, require_successors
+from rlops._core.maths.axes import broadcast_like
+from rlops._core.primitives.returns import gae, require_successors
 from rlops._core.primitives.sweep import backward_sweep
-from rlops._core.primitives.windows import n_step_return
+from rlops._core.primitives.windows import lambda_return
 from rlops._core.types import TensorLike
 
 
@@ -27,7 +27,7 @@ class SweepOutput(NamedTuple):
     estimation_errors: tf.Tensor
 
 
-_STEPS = {"rewards": "T B", "pcontinues": Discount("T B"), "truncated": Mask("T B")}
+_STEPS = {"rewards": "T B", "pcontinues": KernelDiscount("T B"), "truncated": Mask("T B")}
 
 
 @checked(next_values="..._", **_STEPS)
@@ -64,8 +64,11 @@ def discounted_returns(
     """
     shapes = "() | B | T B" if truncated is None else "T B"
     next_values = current().check("next_values", next_values, shapes)
-    returns = lambda_return(rewards, pcontinues, next_values, tf.ones([], rewards.dtype), truncated)
-    return maybe_stop_gradient(returns, stop_target_gradients)
+    next_values, lambda_ = broadcast_like(next_values, rewards), tf.ones([], rewards.dtype)
+    estimate = lambda_return if stop_target_gradients else lambda_return.graph
+    return estimate(
+        rewards, pcontinues, next_values, lambda_, truncated, None, argument="pcontinues"
+    )
 
 
 @checked(next_values="T B", **_STEPS, lambda_=LAMBDA)
@@ -102,8 +105,10 @@ def lambda_returns(
     >>> lambda_returns([[1.], [1.]], [[1.], [1.]], [[2.], [4.]], .5).numpy().ravel()
     array([4.5, 5. ], dtype=float32)
     """
-    returns = lambda_return(rewards, pcontinues, next_values, lambda_, truncated)
-    return maybe_stop_gradient(returns, stop_target_gradients)
+    estimate = lambda_return if stop_target_gradients else lambda_return.graph
+    return estimate(
+        rewards, pcontinues, next_values, lambda_, truncated, None, argument="pcontinues"
+    )
 
 
 @checked(next_values="T B", **_STEPS, n=STEP_COUNT, lambda_=LAMBDA)
@@ -144,8 +149,8 @@ def n_step_returns(
     >>> n_step_returns(ones, ones, [[10.], [20.], [30.]], 2).numpy().ravel()
     array([22., 32., 31.], dtype=float32)
     """
-    returns = n_step_return(rewards, pcontinues, next_values, n, lambda_, truncated)
-    return maybe_stop_gradient(returns, stop_target_gradients)
+    estimate = lambda_return if stop_target_gradients else lambda_return.graph
+    return estimate(rewards, pcontinues, next_values, lambda_, truncated, n, argument="pcontinues")
 
 
 @checked(

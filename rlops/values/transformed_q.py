@@ -11,9 +11,9 @@ from rlops._core.checking.arguments import HUBER_DELTA, LAMBDA, STEP_COUNT, Disc
 from rlops._core.checking.checks import checked, current
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.indexing import require_index, take_unchecked
-from rlops._core.primitives.returns import lambda_return, retrace_target
+from rlops._core.primitives.returns import retrace_target
 from rlops._core.primitives.td import greedy_value
-from rlops._core.primitives.windows import n_step_return
+from rlops._core.primitives.windows import lambda_return
 from rlops._core.types import LossOutput, TensorLike
 from rlops.action_value_ops import regress
 from rlops.values.transforms import IDENTITY_PAIR, TxPair
@@ -81,7 +81,7 @@ def transformed_q_lambda(
     """
     _check_pair(tx_pair)
     values = tx_pair.apply_inv(greedy_value(pcont_t, q_t, legal_actions_mask_t))
-    returns = lambda_return(r_t, pcont_t, values, lambda_, truncated)
+    returns = lambda_return(r_t, pcont_t, values, lambda_, truncated, None, argument="pcont_t")
     return regress(q_tm1, a_tm1, tx_pair.apply(returns), huber_delta)
 
 
@@ -190,5 +190,7 @@ def transformed_n_step_q_learning(
     values = tx_pair.apply_inv(take_unchecked(target_q_t, a_t))
     # An action out of range spoils its step even where no window ends on it.
     r_t = require_index(r_t, a_t, axis_size(target_q_t, -1), "a_t")
-    returns = n_step_return(r_t, pcont_t, values, n, tf.ones([], r_t.dtype), truncated)
+    returns = lambda_return(
+        r_t, pcont_t, values, tf.ones([], r_t.dtype), truncated, n, argument="pcont_t"
+    )
     return regress(q_tm1, a_tm1, tx_pair.apply(returns), huber_delta)

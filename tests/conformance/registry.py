@@ -38,8 +38,10 @@ KERNEL_COVER = [
         "ppo_policy_loss",
         "quantile_regression_loss",
         "retrace_core",
+        "sarsa",
         "squashed_gaussian_log_prob",
         "squashed_gaussian_sample",
+        "td_learning",
         "vtrace_from_logits",
     )
 ]

@@ -32,6 +32,15 @@ class Formulas : public PolicyFormulas {
       case kActionTdLoss:
       case kActionTdLossGrad:
         return Td(b);
+      case kTdLoss:
+      case kTdLossGrad:
+        return StateTd(b);
+      case kActionTarget:
+        out[0][b] =
+            Get("rewards", b) + Get("pcontinues", b) * Get("q_values", b * A + Get("actions", b));
+        return;
+      case kLambdaReturn:
+        return LambdaReturn(b);
       case kProject:
         return Project(b, At("atoms", b * P), At("probs", b * P));
       case kProjectGrad:
@@ -66,6 +75,20 @@ class Formulas : public PolicyFormulas {
       const double later = Ends(i) ? 0 : Get("trace_decay", i) * out[0][i + B];
       out[1][i] = Get("rewards", i) + Get("pcontinues", i) * (Get("next_values", i) + later);
       out[0][i] = out[1][i] - Get("values", i);
+    }
+  }
+
+  void LambdaReturn(int b) {
+    const int n = Get("n", 0, T);
+    for (int t = 0; t < T; ++t) {
+      double weight = 1;
+      for (int k = 1, i = t * B + b; weight != 0; ++k, i += B) {
+        const double lambda = k == n || Ends(i) ? 0 : Get("trace_decay", i),
+                     gamma = Get("pcontinues", i);
+        out[0][t * B + b] +=
+            weight * (Get("rewards", i) + gamma * (1 - lambda) * Get("next_values", i));
+        weight *= gamma * lambda;
+      }
     }
   }
 
@@ -129,6 +152,18 @@ class Formulas : public PolicyFormulas {
     } else {
       out[1][b] = Get("d_loss", b) * std::clamp(error, -delta, delta) + Get("d_td_error", b);
       out[0][i] = -out[1][b];
+    }
+  }
+
+  void StateTd(int b) {
+    const double target = Get("rewards", b) + Get("pcontinues", b) * Get("next_values", b);
+    const double error = target - Get("values", b), delta = Get("huber_delta", 0, 1e9);
+    if (problem_.op == kTdLoss) {
+      out[0][b] = Huber(error, delta);
+      out[1][b] = error;
+      out[2][b] = target;
+    } else {
+      out[0][b] = -Get("d_loss", b) * std::clamp(error, -delta, delta) - Get("d_td_error", b);
     }
   }
 

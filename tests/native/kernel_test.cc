@@ -62,6 +62,7 @@ Problem RandomProblem(Op op, Sizes sizes, unsigned seed) {
       // Narrow ones leave most bins out. Outside the bins, the plain formula would have no digits.
       if (name == "sigma") return even ? 1 + unit() : unit() / 8;
       if (op == kHlGauss && name == "x") return 4 * unit() - 3;
+      if (name == "n") return 1 + random() % (even ? 6 : 80);
       if (name == "temperature") return 0.5 + unit();
       if (name == "pcontinues" || name == "discounts" || name == "a")
         return random() % 8 ? unit() : 0;
@@ -114,7 +115,7 @@ void TestFormulas(Op op) {
       sizes[letter] = size;
       // Short rows are reduced many at a time.
       if (letter == 'A') sizes['B'] = 19;
-      // V-trace takes narrow batches many steps at a time.
+      // Several windows of steps, and several runs of tokens.
       if (letter == 'B' && size < 20) sizes['T'] = 70;
       for (int repeat = 0; repeat < (size > 300 ? 2 : 6); ++repeat) {
         const Problem problem = RandomProblem(op, sizes, seed++);
@@ -226,10 +227,12 @@ void TestThreadsChangeNoBit(Op op) {
   if (SpecOf(op).outputs[0].shape[0] != 'T') sizes['B'] = 3000;
   // Their rows are so cheap that fewer would not be shared out.
   for (const Op cheap : {kGreedyTarget, kActionTdLoss, kActionTdLossGrad, kQuantileLossGrad,
-                         kLogProbEntropy, kCrossEntropy}) {
+                         kLogProbEntropy, kCrossEntropy, kActionTarget}) {
     if (op == cheap) sizes['B'] = 50000;
   }
-  if (op == kSurrogate || op == kSurrogateGrad || op == kRatioStatistics) sizes['B'] = 100000;
+  for (const Op cheaper : {kSurrogate, kSurrogateGrad, kRatioStatistics, kTdLoss, kTdLossGrad}) {
+    if (op == cheaper) sizes['B'] = 200000;
+  }
   const Problem problem = RandomProblem(op, sizes, 0);
   const InstructionSet& set = ChosenInstructionSet();
   const auto alone = problem.Run(set.kernel, 1);

@@ -53,6 +53,10 @@ OPS = {
     "RlopsPuctLeaf": "NB NB NB NBn NBA NBAn n - -",
     "RlopsGumbelLeaf": "NB NB NB NBn NBA NBAn n NB BA Bn",
     "RlopsExpandAndBackUp": "NB NB NB NBn NBA NBAn NBn NB n2 Bn Bn B B BA B",
+    "RlopsTdLoss": "B B ? B? B?",
+    "RlopsTdLossGrad": "B B B B B ? B? B?",
+    "RlopsActionTarget": "B B BA Bi",
+    "RlopsLambdaReturn": "TB TB TB TB TB?b ?",
 }
 FLAGS = {
     "RlopsRecurrence": "reverse",
@@ -67,6 +71,8 @@ FRACTIONS = {
     "RlopsGreedyTarget": (1,),
     "RlopsCategoricalTarget": (2,),
 }
+# The same, where padding may hold an infinity.
+PADDED = {"RlopsTdLoss": 3, "RlopsActionTarget": 1, "RlopsLambdaReturn": 1}
 each_op = pytest.mark.parametrize("op", OPS)
 
 
@@ -153,7 +159,9 @@ def test_wild_values(op):
             if "i" in token or "s" in token:
                 with pytest.raises(tf.errors.InvalidArgumentError, match=r"(actions|support) must"):
                     call(op, given)
-            elif i in FRACTIONS.get(op, ()) and not np.isnan(value):
+            elif (i in FRACTIONS.get(op, ()) and not np.isnan(value)) or (
+                i == PADDED.get(op) and np.isfinite(value)
+            ):
                 with pytest.raises(tf.errors.InvalidArgumentError, match=r"must be in"):
                     call(op, given)
             elif op == "RlopsRetraceTarget" and i == 3 and value < 0:

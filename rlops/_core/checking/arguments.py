@@ -35,7 +35,7 @@ _FLAG = Rule(
 )
 _PROBABILITY = Rule(PROBABILITY_RULE, lambda x: ~(x < 0))
 # Padding may hold NaN or an infinity, which shows in the result if it is used.
-_DISCOUNT = Rule(DISCOUNT_RULE, lambda x: ~(((x < 0) | (x > 1)) & (abs(x) < np.inf)))
+DISCOUNT = Rule(DISCOUNT_RULE, lambda x: ~(((x < 0) | (x > 1)) & (abs(x) < np.inf)))
 TRACE = Rule("must not be negative", lambda x: ~((x < 0) & (x > -np.inf)))
 
 
@@ -88,7 +88,7 @@ class Probability(Real):
 class Discount(Real):
     """Discounts or λs, in [0, 1]."""
 
-    rule: Rule | None = _DISCOUNT
+    rule: Rule | None = DISCOUNT
     unless: str | None = dataclasses.field(default="mask", kw_only=True)
 
 

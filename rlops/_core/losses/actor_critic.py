@@ -9,7 +9,8 @@ from rlops._core.maths import guards
 from rlops._core.maths.limits import huber
 from rlops._core.maths.selection import masked_product, select
 from rlops._core.primitives.recurrence import recurrence
-from rlops._core.primitives.returns import lambda_return, successor_values
+from rlops._core.primitives.returns import successor_values
+from rlops._core.primitives.windows import lambda_return
 from rlops._core.types import LossOutput
 
 ARGUMENTS: dict[str, Kind | str] = {
@@ -58,8 +59,10 @@ def masked_returns(
         lambda_ = select(mask & more, lambda_, 1)
         truncated = None if truncated is None else truncated & mask
     following = successor_values(values, bootstrap_value, truncated, next_values)
-    returns = lambda_return(rewards, pcontinues, following, lambda_, truncated)
-    return tf.stop_gradient(select(mask, returns))
+    returns = lambda_return(
+        rewards, pcontinues, following, lambda_, truncated, None, argument="pcontinues"
+    )
+    return select(mask, returns)
 
 
 def loss(

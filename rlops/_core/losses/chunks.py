@@ -5,6 +5,7 @@ float32 with no float32 copy of the whole head. Chunks are the inner loop, which
 that hold only masked tokens.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -21,6 +22,8 @@ _Size: TypeAlias = int | tf.Tensor
 _BLOCK_WIDTH = 1024
 # A tall chunk multiplies faster, and a short one skips more of the masked tokens.
 _CHUNKS, _LEAST_HEIGHT, _MOST_HEIGHT = 4, 64, 512
+# Fewer tiles than this take less time than a trace.
+_TRACED_FROM = 32
 # exp of this is 0 in every float type. Unlike −inf, it can be multiplied by that 0.
 _NEGLIGIBLE = -1000.0
 
@@ -135,16 +138,27 @@ def _sums_with_gradient(tiles: _Tiles) -> _Sums:
         # `tf.vectorized_map` drops a custom gradient.
         if tf.executing_eagerly():
             inputs = tuple(map(tf.stop_gradient, inputs))
-        sums = _sums(tiles._replace(**dict(zip(names, inputs, strict=True))))
+        sums = _traced_if_long(_sums, tiles._replace(**dict(zip(names, inputs, strict=True))))
         top = tf.stop_gradient(sums.top)
 
         def gradient(*upstream: tf.Tensor | None) -> list[tf.Tensor]:
             given = (tf.zeros_like(top) if g is None else g for g in upstream)
-            return list(_gradients(tiles, top, _Sums(*given))[: len(names)])
+            return list(_traced_if_long(_gradients, tiles, top, _Sums(*given))[: len(names)])
 
         return sums, gradient
 
     return with_gradient(*(getattr(tiles, name) for name in names))
+
+
+def _traced_if_long(loops: Callable[..., _State], tiles: _Tiles, *more: object) -> _State:
+    """Eagerly, a tile's many small ops cost more than its products."""
+    is_long = tf.executing_eagerly() and len(tiles.hidden) * len(tiles.bias) >= _TRACED_FROM
+    return (_traced(loops) if is_long else loops)(tiles, *more)
+
+
+@functools.cache
+def _traced(loops: Callable[..., _State]) -> Callable[..., _State]:
+    return tf.function(loops, autograph=False, reduce_retracing=True)
 
 
 def _sums(tiles: _Tiles) -> _Sums:

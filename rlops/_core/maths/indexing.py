@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core.checking.arguments import (
+    DISCOUNT,
     DISCOUNT_RULE,
     INDEX_RULE,
     LEGAL_RULE,
@@ -12,7 +13,7 @@ from rlops._core.checking.arguments import (
 )
 from rlops._core.checking.checks import require
 from rlops._core.maths.axes import axis_size
-from rlops._core.maths.selection import select
+from rlops._core.maths.selection import nan_if_any, select
 
 
 def one_hot(indices: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
@@ -92,7 +93,7 @@ def take_greedy(
     scores = select(legal, tf.stop_gradient(selector), -np.inf)
     # In int64 until the end, since a GPU leaves arithmetic on int32 to the host.
     action = tf.argmax(scores, -1, tf.int64)
-    found = ~tf.reduce_any(tf.math.is_nan(scores), -1)
+    found = tf.equal(nan_if_any(scores), 0)
     if legal is not None:
         # Legal scores of −inf tie with the illegal ones.
         first_legal = tf.argmax(tf.cast(legal, tf.float32), -1, tf.int64)
@@ -127,6 +128,11 @@ def require_lengths(
 def require_discount(discounts: tf.Tensor, argument: str, hint: str = "") -> tf.Tensor:
     """Returns `discounts`, provided that none is outside [0, 1]."""
     return require(~((discounts < 0) | (discounts > 1)), discounts, argument, DISCOUNT_RULE + hint)
+
+
+def require_padded_discount(discounts: tf.Tensor, argument: str) -> tf.Tensor:
+    """`require_discount`, where padding may hold an infinity."""
+    return require(DISCOUNT.holds(discounts), discounts, argument, DISCOUNT_RULE)
 
 
 def require_support(support: tf.Tensor, x: tf.Tensor, argument: str) -> tf.Tensor:

@@ -65,9 +65,9 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return -guards.by_row(lambda p, z: expectation(p, tf.nn.log_softmax(z)), labels, logits)
 
 
-def entropy_of_log_probs(log_probs: tf.Tensor) -> tf.Tensor:
-    """`−Σ p·log p` over the last axis; log-probabilities may be −inf."""
-    return -guards.by_row(lambda x: _expectation_by_log_probs(x, x), log_probs)
+def entropy(logits: tf.Tensor) -> tf.Tensor:
+    """The entropy of `softmax(logits)` over the last axis; logits may be −inf."""
+    return -guards.by_row(lambda z: _expectation_by_log_probs(*[tf.nn.log_softmax(z)] * 2), logits)
 
 
 def kl(p_logits: tf.Tensor, q_logits: tf.Tensor) -> tf.Tensor:

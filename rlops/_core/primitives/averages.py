@@ -8,7 +8,7 @@ from rlops._core.maths.selection import select
 from rlops._core.native.primitive import primitive
 
 
-@primitive("RlopsMaskedMean", differentiable_by=["x"], xla_from=16384)
+@primitive("RlopsMaskedMean", differentiable_by=["x"], xla_from=256)
 def masked_mean(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """The mean over all axes, and 0 where nothing is selected."""
     return tf.reduce_sum(select(mask, x)) / statistics.count(x, mask)
@@ -17,7 +17,7 @@ def masked_mean(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
 masked_mean.has_gradient_kernel("RlopsMaskedMeanGrad", upstreams=1, by=["x"])
 
 
-@primitive("RlopsStandardize", differentiable_by=["x", "epsilon"], xla_from=4096)
+@primitive("RlopsStandardize", differentiable_by=["x", "epsilon"], xla_from=128)
 def standardize_rows(
     x: tf.Tensor, epsilon: tf.Tensor | None, mask: tf.Tensor | None, *, ignore_rounding: bool
 ) -> tf.Tensor:

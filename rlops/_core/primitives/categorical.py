@@ -13,7 +13,7 @@ from rlops._core.native.primitive import primitive
 from rlops._core.primitives.projection import project
 
 
-@primitive("RlopsCategoricalTarget", xla_from=1024)
+@primitive("RlopsCategoricalTarget", xla_from=256)
 def categorical_target(
     support: tf.Tensor,
     rewards: tf.Tensor,
@@ -42,7 +42,7 @@ def categorical_target(
     return project(moved, probs, support, argument=argument)
 
 
-@primitive("RlopsActionCrossEntropy", differentiable_by=["logits"], xla_from=4096)
+@primitive("RlopsActionCrossEntropy", differentiable_by=["logits"], xla_from=256)
 def action_cross_entropy(
     logits: tf.Tensor, labels: tf.Tensor, actions: tf.Tensor, *, argument: str
 ) -> tf.Tensor:

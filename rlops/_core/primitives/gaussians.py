@@ -23,7 +23,7 @@ def _log_prob(
     return tf.reduce_sum(log_density(noise, log_std) - log_slope - tf.math.log(scale), -1)
 
 
-@primitive("RlopsSquashedSample", differentiable_by=["mean", "log_std", "scale"], xla_from=8192)
+@primitive("RlopsSquashedSample", differentiable_by=["mean", "log_std", "scale"], xla_from=1024)
 def squashed_sample(
     mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor, scale: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -39,7 +39,7 @@ squashed_sample.has_gradient_kernel("RlopsSquashedSampleGrad", upstreams=3, by=[
 @primitive(
     "RlopsSquashedLogProb",
     differentiable_by=["pre_tanh", "mean", "log_std", "scale"],
-    xla_from=8192,
+    xla_from=1024,
 )
 def squashed_log_prob(
     pre_tanh: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor, scale: tf.Tensor

@@ -12,7 +12,7 @@ from rlops._core.native.cuda_check import Draws, Sample
 from rlops._core.native.primitive import primitive
 
 
-@primitive("RlopsLogProbEntropy", differentiable_by=["logits", "temperature"], xla_from=8192)
+@primitive("RlopsLogProbEntropy", differentiable_by=["logits", "temperature"], xla_from=2048)
 def log_prob_and_entropy(
     logits: tf.Tensor,
     temperature: tf.Tensor | None,
@@ -30,12 +30,14 @@ def log_prob_and_entropy(
     logits = maths.mask_illegal(logits, legal, "legal_actions_mask", mask)
     if temperature is not None:
         logits = maths.tempered_policy(logits, temperature[..., None])
-    log_probs = guards.log_softmax(logits)
-    taken = entropies = None
-    if actions is not None:
-        taken = maths.take_legal(log_probs, actions, legal, argument, mask)
-    if with_entropy:
-        entropies = select(mask, maths.entropy_of_log_probs(log_probs))
+
+    def of_action(logits: tf.Tensor) -> tf.Tensor:
+        shifted = logits - tf.stop_gradient(tf.reduce_max(logits, -1, keepdims=True))
+        log_total = tf.math.log(tf.reduce_sum(tf.exp(shifted), -1))
+        return maths.take_legal(shifted, actions, legal, argument, mask) - select(mask, log_total)
+
+    taken = None if actions is None else guards.by_row(of_action, logits)
+    entropies = select(mask, maths.entropy(logits)) if with_entropy else None
     if taken is None:
         return tf.zeros_like(entropies), entropies
     return taken, tf.zeros_like(taken) if entropies is None else entropies
@@ -63,7 +65,7 @@ def entropy(logits: tf.Tensor, legal: tf.Tensor | None = None) -> tf.Tensor:
     return log_prob_and_entropy(logits, None, None, legal, None, with_entropy=True, argument="")[1]
 
 
-@primitive("RlopsKl", differentiable_by=["p_logits", "q_logits"], xla_from=8192)
+@primitive("RlopsKl", differentiable_by=["p_logits", "q_logits"], xla_from=1024)
 def kl(p_logits: tf.Tensor, q_logits: tf.Tensor, legal: tf.Tensor | None) -> tf.Tensor:
     """`KL(p ‖ q)` over the legal actions. An action that p never takes adds nothing."""
     p, q = (maths.mask_illegal(z, legal, "legal_actions_mask") for z in (p_logits, q_logits))
@@ -75,7 +77,7 @@ kl.has_gradient_kernel("RlopsKlFirstGrad", upstreams=1, by=["p_logits"])
 kl.has_gradient_kernel("RlopsKlSecondGrad", upstreams=1, by=["q_logits"])
 
 
-@primitive("RlopsCrossEntropy", differentiable_by=["logits", "labels"], xla_from=8192)
+@primitive("RlopsCrossEntropy", differentiable_by=["logits", "labels"], xla_from=1024)
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """`−Σ labels·log softmax(logits)`; −inf logits may have label 0."""
     return maths.cross_entropy(labels, logits)

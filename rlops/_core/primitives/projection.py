@@ -15,7 +15,7 @@ from rlops._core.native.primitive import Inputs, Node, primitive
 from rlops._core.primitives.search import count_below, lookup
 
 
-@primitive("RlopsProject", differentiable_by=["atoms", "probs", "support"], xla_from=1024)
+@primitive("RlopsProject", differentiable_by=["atoms", "probs", "support"], xla_from=128)
 def project(atoms: tf.Tensor, probs: tf.Tensor, support: tf.Tensor, *, argument: str) -> tf.Tensor:
     """Splits the mass at each of `atoms` `[B, P]` between its neighbours in `support` `[K]`.
 

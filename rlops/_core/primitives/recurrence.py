@@ -77,7 +77,7 @@ def _join(*parts: tf.Tensor) -> tf.Tensor:
     return tf.concat(parts, 0)
 
 
-@primitive("RlopsRecurrence", differentiable_by=["x", "a", "initial"], xla_from=32768)
+@primitive("RlopsRecurrence", differentiable_by=["x", "a", "initial"], xla_from=512)
 def recurrence(x: tf.Tensor, a: tf.Tensor, initial: tf.Tensor, *, reverse: bool) -> tf.Tensor:
     """`y[t] = x[t] + a[t]·y[t+1]` if `reverse`, else with `y[t−1]`; `[T, N]`, from `initial` `[N]`.
 

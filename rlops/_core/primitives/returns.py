@@ -104,35 +104,11 @@ def action_value_return(
     return off_policy_return(rewards, pcontinues, expected, next_q, trace, truncated)
 
 
-def lambda_terms(
-    rewards: tf.Tensor,
-    pcontinues: tf.Tensor,
-    next_values: tf.Tensor,
-    lambda_: tf.Tensor,
-    truncated: tf.Tensor | None,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The `x` and `a` of `lambda_return`."""
-    lambda_ = cut_trace(zero_if_unused(pcontinues, lambda_), rewards, truncated)
-    x = bootstrap(rewards, pcontinues, masked_product(1 - lambda_, next_values))
-    return x, masked_product(pcontinues, lambda_)
-
-
-def lambda_return(
-    rewards: tf.Tensor,
-    pcontinues: tf.Tensor,
-    next_values: tf.Tensor,
-    lambda_: tf.Tensor,
-    truncated: tf.Tensor | None,
-) -> tf.Tensor:
-    """`G[t] = r[t] + γ[t]·((1 − λ[t])·v[t] + λ[t]·G[t+1])`; at λ = 1 inner values go unread."""
-    return accumulate(*lambda_terms(rewards, pcontinues, next_values, lambda_, truncated))
-
-
 def _carry(pcontinues: tf.Tensor, lambda_: tf.Tensor, truncated: tf.Tensor | None) -> tf.Tensor:
     return masked_product(pcontinues, cut_trace(lambda_, pcontinues, truncated))
 
 
-@primitive("RlopsGae", xla_from=32768)
+@primitive("RlopsGae", xla_from=256)
 def gae(
     rewards: tf.Tensor,
     pcontinues: tf.Tensor,
@@ -172,7 +148,7 @@ def weighted_vtrace(
     return errors, product(pg_rho, deltas + product(carry, shift_earlier(errors)))
 
 
-@primitive("RlopsVtrace", xla_from=16384)
+@primitive("RlopsVtrace", xla_from=128)
 def vtrace(
     log_rhos: tf.Tensor,
     discounts: tf.Tensor,
@@ -214,7 +190,7 @@ def retrace_weight(target: tf.Tensor, behaviour: tf.Tensor) -> tf.Tensor:
     return select(~cut, select(~(full | cut), target, 1) / select(~(full | cut), behaviour, 1))
 
 
-@primitive("RlopsRetraceTarget", xla_from=16384)
+@primitive("RlopsRetraceTarget", xla_from=512)
 def retrace_target(
     lambda_: tf.Tensor,
     rewards: tf.Tensor,

@@ -30,7 +30,7 @@ def _log_clip_range(below: tf.Tensor, above: tf.Tensor | None) -> tuple[tf.Tenso
     return tf.math.log1p(-at_most(below, 1)), tf.math.log1p(below if above is None else above)
 
 
-@primitive("RlopsSurrogate", differentiable_by=["log_probs"], xla_from=8192)
+@primitive("RlopsSurrogate", differentiable_by=["log_probs"], xla_from=256)
 def surrogate(
     log_probs: tf.Tensor,
     old_log_probs: tf.Tensor,
@@ -65,7 +65,7 @@ def surrogate(
 surrogate.has_gradient_kernel("RlopsSurrogateGrad", upstreams=1, by=["log_probs"])
 
 
-@primitive("RlopsSequenceSurrogate", differentiable_by=["log_probs"], xla_from=2048)
+@primitive("RlopsSequenceSurrogate", differentiable_by=["log_probs"], xla_from=128)
 def sequence_surrogate(
     log_probs: tf.Tensor,
     old_log_probs: tf.Tensor,
@@ -87,7 +87,7 @@ sequence_surrogate.has_gradient_kernel("RlopsSequenceSurrogateGrad", upstreams=1
 
 
 # An op of its own, which a graph drops where nobody looks at it.
-@primitive("RlopsRatioStatistics", xla_from=8192)
+@primitive("RlopsRatioStatistics", xla_from=256)
 def ratio_statistics(
     log_probs: tf.Tensor,
     old_log_probs: tf.Tensor,

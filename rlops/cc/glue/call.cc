@@ -38,8 +38,10 @@ int64_t Dims::Elements() const {
   bool empty = false;
   for (int i = 0; i < rank; ++i) {
     empty |= sizes[i] == 0;
-    if (sizes[i] < 0 || sizes[i] > (int64_t{1} << 56) / product) return -1;
-    product *= std::max<int64_t>(sizes[i], 1);
+    if (sizes[i] < 0 || __builtin_mul_overflow(product, std::max<int64_t>(sizes[i], 1), &product) ||
+        product > (int64_t{1} << 56)) {
+      return -1;
+    }
   }
   return empty ? 0 : product;
 }
@@ -56,13 +58,13 @@ bool Call::SetInput(int i, const void* data, const Dims& dims) {
   }
   operands.inputs[i] = data ? data : kNothing;
   operands.ranks[i] = dims.rank;
-  for (std::string_view rest = input.shape;;) {
-    const size_t bar = rest.find('|');
-    const std::string_view pattern = rest.substr(0, bar);
+  // By hand, since the library's searches cost a small kernel as much as its work.
+  for (const char *start = input.shape, *end = start;; start = ++end) {
+    while (*end && *end != '|') ++end;
+    const std::string_view pattern(start, end - start);
     const int spare = dims.rank - RankOf(pattern);
-    if ((pattern.substr(0, 1) == "*" ? spare >= 0 : spare == 0) && Bind(pattern, dims)) return true;
-    if (bar == rest.npos) break;
-    rest.remove_prefix(bar + 1);
+    if ((*start == '*' ? spare >= 0 : spare == 0) && Bind(pattern, dims)) return true;
+    if (!*end) break;
   }
   std::string known = has_leading_ ? ", ... = " + Show(leading_) : "";
   for (char letter = 'A'; letter <= 'Z'; ++letter) {
@@ -76,7 +78,7 @@ bool Call::SetInput(int i, const void* data, const Dims& dims) {
 
 bool Call::Bind(std::string_view pattern, const Dims& dims) {
   int at = dims.rank - RankOf(pattern);
-  if (pattern.substr(0, 1) == "*") {
+  if (!pattern.empty() && pattern[0] == '*') {
     pattern.remove_prefix(1);
     if (!has_leading_) {
       has_leading_ = true;
@@ -84,8 +86,9 @@ bool Call::Bind(std::string_view pattern, const Dims& dims) {
       std::copy_n(dims.sizes, at, leading_.sizes);
       operands.sizes['B' - 'A'] = leading_.Elements();
     }
-    if (leading_.rank != at || !std::equal(dims.sizes, dims.sizes + at, leading_.sizes)) {
-      return false;
+    if (leading_.rank != at) return false;
+    for (int i = 0; i < at; ++i) {
+      if (dims.sizes[i] != leading_.sizes[i]) return false;
     }
   }
   for (; !pattern.empty(); ++at) {
@@ -102,16 +105,17 @@ bool Call::Bind(std::string_view pattern, const Dims& dims) {
 bool Call::Finish() {
   const int count = spec_.input_count();
   if (spec_.ends_with_pair && !operands.inputs[count - 2] != !operands.inputs[count - 1]) {
-    return Refuse("truncated and next_values go together");
+    return Refuse(std::string(spec_.inputs[count - 2].name) + " and " +
+                  spec_.inputs[count - 1].name + " go together");
   }
   for (const char letter : {'A', 'K', 'M', 'N', 'P'}) {
     if (operands.Size(letter) > kLongestRow) {
       return Refuse(std::string("the size ") + letter + " must be less than 2^31 - 63");
     }
   }
-  for (int i = 0; i < spec_.output_count(); ++i) {
-    const std::string_view shape = spec_.outputs[i].shape;
-    if (shape.substr(0, 1) == "*" && leading_.rank + RankOf(shape) > kMaxRank) {
+  for (int i = 0, outputs = spec_.output_count(); i < outputs; ++i) {
+    const char* shape = spec_.outputs[i].shape;
+    if (*shape == '*' && leading_.rank + RankOf(shape) > kMaxRank) {
       return Refuse("the result would have too many axes");
     }
     if (OutputDims(i).Elements() < 0) return Refuse("the result would have too many elements");
@@ -123,9 +127,9 @@ Dims Call::OutputDims(int i) const {
   Dims dims;
   for (std::string_view pattern = spec_.outputs[i].shape; !pattern.empty();) {
     const std::string_view axis = PopAxis(pattern);
-    if (axis == "*") {
-      dims.rank = leading_.rank;
-      std::copy_n(leading_.sizes, leading_.rank, dims.sizes);
+    if (axis[0] == '*') {
+      for (; dims.rank < leading_.rank; ++dims.rank)
+        dims.sizes[dims.rank] = leading_.sizes[dims.rank];
     } else {
       dims.sizes[dims.rank++] = operands.Size(axis[0]) + (axis.size() > 1);
     }
@@ -159,7 +163,7 @@ std::string Call::Describe(Faults faults, std::string_view argument) const {
     const char* hint = &spec_ != &SpecOf(kGae)
                            ? ""
                            : " Where kl_penalized_rewards has made it inf, use token_advantages.";
-    return named(usual, 3) + " must be in [0, 1]." + hint;
+    return named(usual, &spec_ == &SpecOf(kLambdaReturn) ? 0 : 3) + " must be in [0, 1]." + hint;
   }
   const char* negative = " must not be negative, as logits and logarithms can be.";
   if (faults & kNegativeTarget) return named("target_policy", 1) + negative;

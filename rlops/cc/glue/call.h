@@ -33,7 +33,7 @@ class Call {
 
   Dims OutputDims(int i) const;
 
-  // Words the faults that the kernel returned. `argument` names its indices or its support,
+  // Words the faults that the kernel returned. `argument` names its indices, support or discounts,
   // and then, parted by bars, Retrace's two policies.
   std::string Describe(Faults faults, std::string_view argument) const;
 

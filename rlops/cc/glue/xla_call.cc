@@ -10,12 +10,14 @@ namespace {
 Dims DimsOf(const ffi::Buffer& buffer) {
   Dims dims;
   dims.rank = buffer.rank;
-  std::copy_n(buffer.dims, std::min<int64_t>(buffer.rank, kMaxRank), dims.sizes);
+  for (int i = 0; i < dims.rank && i < kMaxRank; ++i) dims.sizes[i] = buffer.dims[i];
   return dims;
 }
 
 bool Matches(const ffi::Buffer& buffer, const Dims& dims) {
-  return std::equal(buffer.dims, buffer.dims + buffer.rank, dims.sizes, dims.sizes + dims.rank);
+  bool same = buffer.rank == dims.rank;
+  for (int i = 0; same && i < dims.rank; ++i) same = buffer.dims[i] == dims.sizes[i];
+  return same;
 }
 
 // xla::CustomCallTargetRegistry's Global() and Register(name, function, platform).
@@ -61,14 +63,14 @@ XlaCall XlaCall::From(const ffi::CallFrame& frame) {
 bool XlaCall::Bind(Op op, Call& call) const {
   const Spec& spec = SpecOf(op);
   int position = 0;
-  for (int i = 0; i < spec.input_count(); ++i) {
+  for (int i = 0, count = spec.input_count(); i < count; ++i) {
     if (spec.inputs[i].optional && !(options & (kFirstInput << i))) continue;
     if (position == input_count) return call.Refuse("XLA passed too few inputs");
     const ffi::Buffer& input = inputs[position++];
     if (!call.SetInput(i, input.data, DimsOf(input))) return false;
   }
   if (!call.Finish()) return false;
-  for (int i = 0; i < spec.output_count(); ++i) {
+  for (int i = 0, count = spec.output_count(); i < count; ++i) {
     if (i == output_count || !Matches(outputs[i], call.OutputDims(i))) {
       return call.Refuse("XLA made results of other shapes than the op's");
     }

@@ -270,6 +270,38 @@ constexpr Spec kSpecs[] = {
      nullptr,
      false,
      true},
+    {"RlopsTdLoss",
+     {{"values", "*"},
+      {"rewards", "*"},
+      Optional("huber_delta", ""),
+      Optional("pcontinues", "*"),
+      Optional("next_values", "*")},
+     {{"loss", "*"}, {"td_error", "*"}, {"target", "*"}},
+     nullptr,
+     true},
+    {"RlopsTdLossGrad",
+     {{"d_loss", "*"},
+      {"d_td_error", "*"},
+      {"d_target", "*"},
+      {"values", "*"},
+      {"rewards", "*"},
+      Optional("huber_delta", ""),
+      Optional("pcontinues", "*"),
+      Optional("next_values", "*")},
+     {{"d_values", "*"}},
+     nullptr,
+     true},
+    {"RlopsActionTarget",
+     {{"rewards", "*"}, {"pcontinues", "*"}, {"q_values", "*A"}, {"actions", "*", Type::kIndex}},
+     {{"target", "*"}}},
+    {"RlopsLambdaReturn",
+     {{"rewards", "TB"},
+      {"pcontinues", "TB"},
+      {"next_values", "TB"},
+      kLambda,
+      kTruncated,
+      Optional("n", "")},
+     {{"returns", "TB"}}},
 };
 #undef RLOPS_TREES
 static_assert(std::size(kSpecs) == kOpCount);
@@ -278,13 +310,7 @@ static_assert(std::size(kSpecs) == kOpCount);
 RLOPS_FOR_EACH_OP(RLOPS_CHECK_ROW)
 #undef RLOPS_CHECK_ROW
 
-bool IsNamed(const Argument& argument) { return argument.name; }
-
 }  // namespace
-
-int Spec::input_count() const { return std::count_if(inputs, std::end(inputs), IsNamed); }
-
-int Spec::output_count() const { return std::count_if(outputs, std::end(outputs), IsNamed); }
 
 const Argument* Spec::indices() const {
   const auto found =
@@ -295,15 +321,5 @@ const Argument* Spec::indices() const {
 const Spec& SpecOf(Op op) { return kSpecs[op]; }
 
 std::string CountAttribute(const Argument& input) { return std::string("has_") + input.name; }
-
-std::string_view PopAxis(std::string_view& shape) {
-  const std::string_view axis = shape.substr(0, shape.size() > 1 && shape[1] == '+' ? 2 : 1);
-  shape.remove_prefix(axis.size());
-  return axis;
-}
-
-int RankOf(std::string_view shape) {
-  return std::count_if(shape.begin(), shape.end(), [](char c) { return c >= 'A' && c <= 'Z'; });
-}
 
 }  // namespace rlops

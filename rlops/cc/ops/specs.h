@@ -21,18 +21,25 @@ struct Argument {
   bool optional = false;
 };
 
+template <int kMost>
+int CountNamed(const Argument (&arguments)[kMost]) {
+  int count = 0;
+  while (count < kMost && arguments[count].name) ++count;
+  return count;
+}
+
 struct Spec {
   const char* name;
   Argument inputs[kMaxInputs];
   Argument outputs[kMaxOutputs];
   const char* flag = nullptr;  // The name of its one bool attribute, if it has one.
-  // Whether the last two inputs, `truncated` and `next_values`, must come together.
+  // Whether the last two inputs, such as `truncated` and `next_values`, must come together.
   bool ends_with_pair = false;
   // Whether each output is the input of the same place, updated, and so may take over its memory.
   bool in_place = false;
 
-  int input_count() const;
-  int output_count() const;
+  int input_count() const { return CountNamed(inputs); }
+  int output_count() const { return CountNamed(outputs); }
   const Argument* indices() const;  // Null if it takes none.
 };
 
@@ -42,10 +49,18 @@ const Spec& SpecOf(Op op);
 std::string CountAttribute(const Argument& input);
 
 // Removes the first axis from a shape and returns it: "T", "T+" or "*".
-std::string_view PopAxis(std::string_view& shape);
+inline std::string_view PopAxis(std::string_view& shape) {
+  const std::string_view axis = shape.substr(0, shape.size() > 1 && shape[1] == '+' ? 2 : 1);
+  shape.remove_prefix(axis.size());
+  return axis;
+}
 
 // The number of axes in a shape, not counting "*".
-int RankOf(std::string_view shape);
+inline int RankOf(std::string_view shape) {
+  int rank = 0;
+  for (const char c : shape) rank += c >= 'A' && c <= 'Z';
+  return rank;
+}
 
 }  // namespace rlops
 

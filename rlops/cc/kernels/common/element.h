@@ -32,16 +32,18 @@ RLOPS_INLINE V Bootstrap(V reward, V pcontinue, V value) {
   return reward + Weighted(pcontinue, value);
 }
 
-template <typename V>
+// With kPadded, an infinity passes, as padding may hold one. It shows in the result if it is used.
+template <bool kPadded = false, typename V>
 RLOPS_INLINE auto IsBadDiscount(V discount) {
+  if constexpr (kPadded) discount += discount - discount;
   return (discount < 0) | (discount > 1);
 }
 
 // A discount, or NaN for one outside [0, 1].
-template <typename V>
+template <typename V, bool kPadded = false>
 RLOPS_INLINE V LoadDiscount(const Scalar<V>* from) {
   const V discount = Load<V>(from);
-  return IsBadDiscount(discount) ? Splat<V>(kNaN<Scalar<V>>) : discount;
+  return IsBadDiscount<kPadded>(discount) ? Splat<V>(kNaN<Scalar<V>>) : discount;
 }
 
 // min(x, limit), and NaN if either is.
@@ -79,16 +81,16 @@ RLOPS_INLINE V ExpSeries(V r) {
     return Splat<V>(Scalar<V>(1 / kFactorial<k>));
   } else {
     constexpr int kHalf = n > 8 ? 8 : n > 4 ? 4 : n > 2 ? 2 : 1;
-    return ExpSeries<k, kHalf>(r) + Power<kHalf>(r) * ExpSeries<k + kHalf, n - kHalf>(r);
+    return MultiplyAdd(Power<kHalf>(r), ExpSeries<k + kHalf, n - kHalf>(r), ExpSeries<k, kHalf>(r));
   }
 }
 
-// x = n·ln 2 + r, so that e^x = 2^n·(1 + r + tail).
+// x = n·ln 2 + r, so that e^x = 2^n·(1 + r + Tail()).
 template <typename V, typename T = Scalar<V>>
 struct ExpParts {
   static constexpr bool kSingle = sizeof(T) == 4;
   static constexpr int kMantissa = kSingle ? 23 : 52;
-  V x, rounded, n, r, tail;
+  V x, rounded, n, r, series;
 
   RLOPS_INLINE explicit ExpParts(V x) : x(x) {
     // Adding this rounds to a whole number n, and leaves n in the low bits.
@@ -96,17 +98,20 @@ struct ExpParts {
     // ln 2 in two parts, the first short enough for n times it to be exact.
     constexpr T kLn2 = kSingle ? 0x1.62ep-1 : 0x1.62e42feep-1;
     constexpr T kLn2Rest = kSingle ? 3.194618494530942e-5 : 1.9082149292705877e-10;
-    rounded = x * T(1.4426950408889634) + kRounder;
+    rounded = MultiplyAdd(x, Splat<V>(1.4426950408889634), Splat<V>(kRounder));
     n = rounded - kRounder;
-    r = (x - n * kLn2) - n * kLn2Rest;
-    tail = r * r * ExpSeries<2, (kSingle ? 6 : 12)>(r);
+    r = MultiplyAdd(n, Splat<V>(-kLn2Rest), MultiplyAdd(n, Splat<V>(-kLn2), x));
+    series = ExpSeries<2, (kSingle ? 6 : 12)>(r);
   }
+
+  RLOPS_INLINE V Tail() const { return r * r * series; }
 
   RLOPS_INLINE V Whole() const {
     using Bits = Vec<std::make_unsigned_t<Scalar<Ints<V>>>, kWidth<V>>;
     constexpr T kLowest = kSingle ? -87.3365 : -708.3964,
                 kHighest = kSingle ? 88.72283 : 709.78271289338;
-    const V y = BitCast<V>(BitCast<Bits>((1 + r) + tail) + (BitCast<Bits>(rounded) << kMantissa));
+    const V y = BitCast<V>(BitCast<Bits>(MultiplyAdd(r * r, series, 1 + r)) +
+                           (BitCast<Bits>(rounded) << kMantissa));
     return x < kLowest ? V{} : (x <= kHighest ? y : x + kInfinity<T>);
   }
 };
@@ -121,14 +126,14 @@ RLOPS_INLINE V Exp(V x) {
 template <typename V>
 RLOPS_INLINE V ExpAboveTangent(V x) {
   const ExpParts<V> parts(x);
-  return parts.n == 0 ? parts.tail : (x == kInfinity<Scalar<V>> ? x : parts.Whole() - 1 - x);
+  return parts.n == 0 ? parts.Tail() : (x == kInfinity<Scalar<V>> ? x : parts.Whole() - 1 - x);
 }
 
 // e^x − 1, which keeps its digits near 0.
 template <typename V>
 RLOPS_INLINE V Expm1(V x) {
   const ExpParts<V> parts(x);
-  return parts.n == 0 ? x + parts.tail : parts.Whole() - 1;
+  return parts.n == 0 ? x + parts.Tail() : parts.Whole() - 1;
 }
 
 // Retrace's min(1, π/μ): 0 wherever π is 0, and NaN for a negative number such as a logarithm.
@@ -140,14 +145,14 @@ RLOPS_INLINE T RetraceWeight(T target, T behaviour) {
 }
 
 // The derivative of the Huber loss; `delta` may be null, for the squared loss.
-template <typename T>
-RLOPS_INLINE T HuberSlope(T error, const T* delta) {
-  return delta ? Clip(error, -*delta, *delta) : error;
+template <typename V>
+RLOPS_INLINE V HuberSlope(V error, const Scalar<V>* delta) {
+  return delta ? Clip(error, Splat<V>(-*delta), Splat<V>(*delta)) : error;
 }
 
-template <typename T>
-RLOPS_INLINE T Huber(T error, const T* delta) {
-  const T slope = HuberSlope(error, delta);
+template <typename V, typename T = Scalar<V>>
+RLOPS_INLINE V Huber(V error, const Scalar<V>* delta) {
+  const V slope = HuberSlope(error, delta);
   return delta ? slope * (error - T(0.5) * slope) : T(0.5) * error * error;
 }
 

@@ -105,6 +105,10 @@ struct Vtrace : StartsFromZero {
   }
   template <typename V>
   RLOPS_INLINE Step<V> Read(int64_t t, int64_t b) const {
+    return ReadWith(t, b, Exp(Load<V>(log_rhos + t * columns + b)));
+  }
+  template <typename V>
+  RLOPS_INLINE Step<V> ReadWith(int64_t t, int64_t b, V rho) const {
     const int64_t i = t * columns + b;
     const bool last = t + 1 == steps;
     V following = Load<V>(last ? bootstrap + b : values + i + columns);
@@ -112,7 +116,6 @@ struct Vtrace : StartsFromZero {
     const V discount = LoadDiscount<V>(pcontinues + i), value = Load<V>(values + i);
     const V delta = Bootstrap(Load<V>(rewards + i), discount, following) - value;
     const V carry = last ? V{} : Carry(discount, lambda.template At<V>(t, b), truncated, i);
-    const V rho = Exp(Load<V>(log_rhos + i));
     const V x = Weighted(clip_rho ? AtMost(rho, Splat<V>(*clip_rho)) : rho, delta);
     const V pg_rho = clip_pg_rho ? AtMost(rho, Splat<V>(*clip_pg_rho)) : rho;
     return {x, carry * AtMost(rho, Splat<V>(1)), value, delta, carry, pg_rho};

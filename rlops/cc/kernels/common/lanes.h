@@ -8,6 +8,11 @@
 #include <limits>
 #include <type_traits>
 
+#if defined(__FMA__) && !defined(__CUDACC__)
+#define RLOPS_FUSES
+#include <immintrin.h>
+#endif
+
 // Shared headers are compiled once for each instruction set. A function of theirs that was not
 // inlined could reach a processor that lacks the instructions of the copy that the linker kept.
 #ifdef __CUDACC__
@@ -81,6 +86,27 @@ RLOPS_INLINE void Store(Scalar<V>* to, V v) {
   } else {
     std::memcpy(to, &v, sizeof v);
   }
+}
+
+// a·b + c, rounded once on AVX2 and AVX-512 and twice elsewhere, but alike at every width.
+template <typename V>
+RLOPS_INLINE V MultiplyAdd(V a, V b, V c) {
+#ifdef RLOPS_FUSES
+  constexpr bool kSingle = sizeof(Scalar<V>) == 4;
+  if constexpr (kWidth<V> == 1) {
+    return kSingle ? V(__builtin_fmaf(a, b, c)) : V(__builtin_fma(a, b, c));
+  } else if constexpr (kSingle) {
+    if constexpr (sizeof(V) == 16) return _mm_fmadd_ps(a, b, c);
+    if constexpr (sizeof(V) == 32) return _mm256_fmadd_ps(a, b, c);
+    if constexpr (sizeof(V) == 64) return _mm512_fmadd_ps(a, b, c);
+  } else {
+    if constexpr (sizeof(V) == 16) return _mm_fmadd_pd(a, b, c);
+    if constexpr (sizeof(V) == 32) return _mm256_fmadd_pd(a, b, c);
+    if constexpr (sizeof(V) == 64) return _mm512_fmadd_pd(a, b, c);
+  }
+#else
+  return a * b + c;
+#endif
 }
 
 // Converts each lane's value.

@@ -43,7 +43,11 @@
   X(HlGauss)                 \
   X(PuctLeaf)                \
   X(GumbelLeaf)              \
-  X(ExpandAndBackUp)
+  X(ExpandAndBackUp)         \
+  X(TdLoss)                  \
+  X(TdLossGrad)              \
+  X(ActionTarget)            \
+  X(LambdaReturn)
 
 namespace rlops {
 

@@ -13,7 +13,9 @@ V TwiceAtanh(V z) {
   constexpr int kTerms = sizeof(T) == 4 ? 7 : 17;
   V series{};
 #pragma GCC unroll 17
-  for (int k = kTerms - 1; k >= 0; --k) series = series * (z * z) + T(2.0 / (2 * k + 1));
+  for (int k = kTerms - 1; k >= 0; --k) {
+    series = MultiplyAdd(series, z * z, Splat<V>(2.0 / (2 * k + 1)));
+  }
   return z * series;
 }
 
@@ -48,8 +50,8 @@ V Erfc(V z) {
   V odd{}, even{};
 #pragma GCC unroll 11
   for (int k = 0; k < 22; k += 2) {
-    odd = odd * (u * u) + kSeries[k];
-    even = even * (u * u) + kSeries[k + 1];
+    odd = MultiplyAdd(odd, u * u, Splat<V>(kSeries[k]));
+    even = MultiplyAdd(even, u * u, Splat<V>(kSeries[k + 1]));
   }
   return (even + u * odd) / (1 + 2 * z) * Exp(-z * z);
 }

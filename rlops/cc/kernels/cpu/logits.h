@@ -47,9 +47,9 @@ Faults RunLogProbEntropy(const Operands& operands) {
   const auto p = Policy<T>::From(r);
   T *log_probs = r.Output(), *entropies = r.Output();
   const bool with_entropy = operands.flag && p.count > 0;
-  return ForRowGroups<T>(operands, 0.4, 1, [=](auto group) {
+  return ForRowGroups<T>(operands, 0.7, 1, [=](auto group) {
     using V = typename decltype(group)::Lanes;
-    V most{}, scale{}, log_total{}, entropy{};
+    V most{}, scale{}, log_total{}, log_prob{}, entropy{};
     if (group.kHeight > 1 || p.IsUsed(group.first)) {
       const Shifted shifted(group, p.logits, p.legal, p.temperatures);
       const auto [total, moment] =
@@ -58,15 +58,15 @@ Faults RunLogProbEntropy(const Operands& operands) {
       if (with_entropy) entropy = log_total - moment / total;
     }
     Faults faults = 0;
-    Fill(log_probs + group.first, group.kHeight, T(0));
     if (p.actions.data) {
-      for (int64_t i = group.first; i < group.first + group.kHeight; ++i) {
+      const V taken = group.OfEach([&](int64_t i) {
         const Faults fault = p.IsUsed(i) ? p.FaultOfAction(i) : 0;
-        log_probs[i] = fault || !p.IsUsed(i) ? kNaN<T> : p.logits[i * p.count + p.actions[i]];
         faults |= fault;
-      }
-      group.Put(log_probs, (group.Get(log_probs) - most) * scale - log_total);
+        return fault || !p.IsUsed(i) ? kNaN<T> : p.logits[i * p.count + p.actions[i]];
+      });
+      log_prob = (taken - most) * scale - log_total;
     }
+    group.Put(log_probs, log_prob);
     group.Put(entropies, entropy);
     T log_totals[kWidth<V>];
     Store(log_totals, log_total);
@@ -86,12 +86,13 @@ Faults RunLogProbEntropyGrad(const Operands& operands) {
   const auto p = Policy<T>::From(r);
   T *d_logits = r.Output(), *d_temperatures = r.Output();
   const bool with_entropy = operands.flag;
-  return ForRowGroups<T>(operands, 0.6, 2, [=](auto group) {
+  return ForRowGroups<T>(operands, 0.8, 2, [=](auto group) {
     using V = typename decltype(group)::Lanes;
     if (group.kHeight > 1 || p.IsUsed(group.first)) {
       const Shifted shifted(group, p.logits, p.legal, p.temperatures);
       T* weights = group.Room();
-      const auto [total, moment] = shifted.TotalAndMoment(group, weights);
+      const auto [total, moment] = with_entropy ? shifted.TotalAndMoment(group, weights)
+                                                : Pair<V>{shifted.Total(group, weights)};
       // With π the softmax and s̄ the mean of s under it, the gradient by the shifted logit s_j is
       // d_log_prob·(δ_ja − π_j) − d_entropy·π_j·(s_j − s̄).
       const V mean = moment / total, share = -shifted.scale / total;
@@ -100,8 +101,9 @@ Faults RunLogProbEntropyGrad(const Operands& operands) {
       const V by_weight = d_log_prob * share, by_moment = d_entropy * share;
       const V upstream = d_log_prob == 0 ? d_entropy : d_log_prob;
       group.Write(d_logits, p.legal, [&](int64_t j) {
-        const V spread = AboveMinusInfinity(shifted[j]) - mean;
-        return UnlessUnused(upstream, Load<V>(weights + j) * (by_weight + by_moment * spread));
+        V factor = by_weight;
+        if (with_entropy) factor += by_moment * (AboveMinusInfinity(shifted[j]) - mean);
+        return UnlessUnused(upstream, Load<V>(weights + j) * factor);
       });
       group.Put(d_temperatures, p.temperatures ? shifted.most : V{});
     }
@@ -205,7 +207,7 @@ Faults RunCrossEntropy(const Operands& operands) {
   Reader<T> r(operands);
   const T *logits = r.Reals(), *all_labels = r.Reals();
   T* losses = r.Output();
-  return ForRowGroups<T>(operands, 0.5, 2, [=](auto group) {
+  return ForRowGroups<T>(operands, 0.8, 2, [=](auto group) {
     using V = typename decltype(group)::Lanes;
     const Shifted shifted(group, logits, nullptr);
     const T* labels = group.Read(all_labels);

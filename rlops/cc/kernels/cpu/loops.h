@@ -56,6 +56,16 @@ void ForLanes(int64_t begin, int64_t end, Body body) {
   }
 }
 
+// Calls body(V{}, i) to cover `count` independent elements.
+template <typename T, typename Body>
+Faults ForElements(const Operands& operands, int64_t count, double nanoseconds, Body body) {
+  const auto piece = [=](int64_t begin, int64_t end) {
+    ForLanes<Widest<T>>(begin, end, body);
+    return Faults{0};
+  };
+  return ParallelFor(operands, count, nanoseconds, piece, 64);
+}
+
 // Returns body(V{}) for the widest V that fits in a row of `count`.
 template <typename V, typename Body>
 auto WithWidth(int64_t count, Body body) {
@@ -92,15 +102,16 @@ void Fill(T* to, int64_t count, T value) {
 }
 
 // Kernels read discounts with LoadDiscount, and call this on those that they just had in the cache.
-template <typename T>
+template <bool kPadded = false, typename T>
 Faults FaultOfDiscounts(const T* discounts, int64_t count) {
   using V = Widest<T>;
   Ints<V> bad{};
   int64_t j = 0;
-  for (; j + kWidth<V> <= count; j += kWidth<V>) bad |= IsBadDiscount(Load<V>(discounts + j));
+  for (; j + kWidth<V> <= count; j += kWidth<V>)
+    bad |= IsBadDiscount<kPadded>(Load<V>(discounts + j));
   bool any = false;
   for (int i = 0; i < kWidth<V>; ++i) any |= bad[i];
-  for (; j < count; ++j) any |= IsBadDiscount(discounts[j]);
+  for (; j < count; ++j) any |= IsBadDiscount<kPadded>(discounts[j]);
   return any ? kBadDiscount : 0;
 }
 

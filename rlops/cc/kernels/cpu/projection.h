@@ -32,6 +32,7 @@ class Projector {
   template <typename V>
   void Project(const T* atoms, const T* probs, T* __restrict result) const {
     const int64_t bins = support_.bins(), count = count_;
+    if (count == 1) return ProjectOne(*atoms, *probs, result);
     int32_t* lefts = lefts_;
     T *shares = shares_, *sums = sums_;
     V spoilt{};
@@ -63,6 +64,18 @@ class Projector {
   }
 
  private:
+  // A two-hot row, which needs no sums.
+  void ProjectOne(T given, T p, T* result) const {
+    int64_t hint = 0;
+    const T z = support_.Hold(given);
+    const Place<T> place = support_.Locate(z, hint);
+    const T share = UpperShare(z, place.low, place.high);
+    Fill(result, support_.bins(), T(0));
+    result[place.left + support_.stride()] = 0 + Weighted(share, p);
+    result[place.left] += Weighted(1 - share, p);
+    if (Spoils(given, p) != 0) Fill(result, support_.bins(), kNaN<T>);
+  }
+
   const Support<T>& support_;
   const int64_t count_;
   const Scratch<int32_t> lefts_;

@@ -20,40 +20,22 @@ void ScanRow(const Estimator& e, int64_t t, int64_t begin, int64_t width, T* car
   });
 }
 
-constexpr int kNarrowRows = 32;
-
-// Takes kNarrowRows steps, down to `first`, of a batch that is narrower than a vector. Read and
-// Write run across the ends of rows to fill their lanes, so no row may be special to them.
-template <typename T, typename Estimator>
-void ScanNarrowRows(const Estimator& e, int64_t first, T* carried) {
-  using V = Widest<T>;
-  constexpr int kLanes = kWidth<V>;
-  const int64_t width = e.columns, count = kNarrowRows * width;
-  decltype(e.template Read<V>(0, 0)) steps[kNarrowRows];
-  alignas(64) T a[kNarrowRows * kLanes], sums[(kNarrowRows + 1) * kLanes];
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const auto step = steps[i / kLanes] = e.template Read<V>(first, i);
-    Store(sums + i, step.x);
-    Store(a + i, step.a);
-  }
-  ForLanes<V>(0, width, [&](auto lanes, int64_t j) {
-    using U = decltype(lanes);
-    U sum = Load<U>(carried + j);
-    Store(sums + count + j, sum);
-    for (int64_t i = count - width + j; i >= 0; i -= width) {
-      Store(sums + i, sum = Bootstrap(Load<U>(sums + i), Load<U>(a + i), sum));
-    }
-    Store(carried + j, sum);
-  });
-  for (int64_t i = 0; i < count; i += kLanes) {
-    e.Write(first, i, steps[i / kLanes], Load<V>(sums + i), Load<V>(sums + i + width));
+// Takes every step of a few columns, whose sums stay in a register.
+template <typename V, typename Estimator>
+void ScanColumns(const Estimator& e, int64_t b, bool reverse) {
+  V later = e.template Initial<V>(b);
+  for (int64_t left = e.steps, t = reverse ? left - 1 : 0; left > 0;
+       --left, t += reverse ? -1 : 1) {
+    const auto step = e.template Read<V>(t, b);
+    const V sum = Bootstrap(step.x, step.a, later);
+    e.Write(t, b, step, sum, later);
+    later = sum;
   }
 }
 
 // The one scan. Lanes and threads take columns; rows are read whole, in the order of memory.
-// kCostly marks a backward estimator whose Read is worth ScanNarrowRows. `discounts`, unless null,
-// are searched for a fault.
-template <typename T, bool kCostly = false, typename Estimator>
+// `discounts`, unless null, are searched for a fault.
+template <typename T, typename Estimator>
 Faults Scan(const Operands& operands, Estimator e, bool reverse, double nanoseconds,
             const T* discounts = nullptr) {
   static constexpr int64_t kBlock = 16384 / sizeof(T), kCacheLine = 64 / sizeof(T);
@@ -61,6 +43,11 @@ Faults Scan(const Operands& operands, Estimator e, bool reverse, double nanoseco
   // A long row is searched while it is in the cache. For short ones, one pass over all is faster.
   const bool by_row = discounts && e.columns >= 16 * kCacheLine;
   const auto body = [=](int64_t begin, int64_t end) {
+    if (e.columns <= kCacheLine / 2) {
+      ForLanes<Widest<T>>(
+          begin, end, [&](auto lanes, int64_t b) { ScanColumns<decltype(lanes)>(e, b, reverse); });
+      return Faults{0};
+    }
     alignas(64) T carried[kBlock];
     Faults faults = 0;
     for (; begin < end; begin += kBlock) {
@@ -70,10 +57,6 @@ Faults Scan(const Operands& operands, Estimator e, bool reverse, double nanoseco
         const int64_t t = reverse ? left - 1 : e.steps - left;
         ScanRow(e, t, begin, width, carried);
         if (by_row) faults |= FaultOfDiscounts(discounts + t * e.columns + begin, width);
-        if constexpr (kCostly) {
-          if (e.columns >= kWidth<Widest<T>> || e.lambda.rank == 1) continue;
-          while (left > kNarrowRows) ScanNarrowRows(e, (left -= kNarrowRows) - 1, carried);
-        }
       }
     }
     return faults;
@@ -93,10 +76,127 @@ Faults RunGae(const Operands& operands) {
   return Scan<T>(operands, e, true, 0.5, e.pcontinues);
 }
 
+// The ratios come first, into `advantages`. Inside a step, an exponential would make a chain too
+// long for the processor to overlap with the next step's.
+template <typename T>
+struct VtraceOfRatios : Vtrace<T> {
+  template <typename V>
+  auto Read(int64_t t, int64_t b) const {
+    return this->ReadWith(t, b, Load<V>(this->advantages + t * this->columns + b));
+  }
+};
+
 template <typename T>
 Faults RunVtrace(const Operands& operands) {
-  const auto e = Vtrace<T>::From(Reader<T>(operands));
-  return Scan<T, true>(operands, e, true, 0.7, e.pcontinues);
+  const VtraceOfRatios<T> e{Vtrace<T>::From(Reader<T>(operands))};
+  ForElements<T>(operands, e.steps * e.columns, 0.4, [e](auto lanes, int64_t i) {
+    Store(e.advantages + i, Exp(Load<decltype(lanes)>(e.log_rhos + i)));
+  });
+  return Scan<T>(operands, e, true, 0.7, e.pcontinues);
+}
+
+template <typename T>
+struct LambdaReturn : StartsFromZero {
+  int64_t steps, columns;
+  const T *rewards, *pcontinues, *next_values;
+  Broadcast<T> lambda;
+  const uint8_t* truncated;
+  const T* n;
+  T* returns;
+  Faults faults = 0;
+
+  static LambdaReturn From(Reader<T> r) {
+    return {{},        r.Size('T'),         r.Size('B'), r.Reals(), r.Reals(),
+            r.Reals(), r.Broadcasting('B'), r.Flags(),   r.Reals(), r.Output()};
+  }
+  template <typename V>
+  V Discount(int64_t i) const {
+    return faults ? LoadDiscount<V, true>(pcontinues + i) : Load<V>(pcontinues + i);
+  }
+  template <typename V>
+  V OneStep(int64_t t, int64_t b) const {
+    const int64_t i = t * columns + b;
+    return Bootstrap(Load<V>(rewards + i), Discount<V>(i), Load<V>(next_values + i));
+  }
+  template <typename V>
+  Link<V> Read(int64_t t, int64_t b) const {
+    const int64_t i = t * columns + b;
+    V trace = t + 1 < steps ? lambda.template At<V>(t, b) : V{};
+    if (truncated) trace = LoadFlags<V>(truncated + i) ? V{} : trace;
+    const V pcontinue = Discount<V>(i);
+    const V value = Weighted(1 - trace, Load<V>(next_values + i));
+    return {Bootstrap(Load<V>(rewards + i), pcontinue, value), Weighted(pcontinue, trace)};
+  }
+  template <typename V>
+  void Write(int64_t t, int64_t b, Link<V>, V sum, V) const {
+    Store(returns + t * columns + b, sum);
+  }
+};
+
+// The returns over `length` + 1 steps that start in the block of `length` steps from `first`. Each
+// is a tail of this block and a head of the next, as in rlops/_core/primitives/windows.py. It takes
+// kCount vectors of columns from `left`.
+template <typename V, int kCount, typename T>
+void ScanWindows(const LambdaReturn<T>& e, int64_t first, int64_t length, int64_t left) {
+  // Where `a` is not finite neither is `x`. In products it would outlive the end of an episode.
+  const auto finite = [](V a) { return a - a == 0 ? a : Splat<V>(1); };
+  const int64_t end = AtMost(first + length, e.steps);
+  V sums[kCount], reaches[kCount];
+  for (int k = 0; k < kCount; ++k) sums[k] = V{}, reaches[k] = Splat<V>(1);
+  for (int64_t t = first; t < end; ++t) {
+    for (int64_t k = 0, b = left; k < kCount; ++k, b += kWidth<V>) {
+      V head = sums[k];
+      if (t + length < e.steps) {
+        const Link<V> step = e.template Read<V>(t + length, b);
+        head = Bootstrap(head, reaches[k], e.template OneStep<V>(t + length, b));
+        sums[k] = Bootstrap(sums[k], reaches[k], step.x);
+        reaches[k] *= finite(step.a);
+      }
+      Store(e.returns + t * e.columns + b, head);
+    }
+  }
+  for (int k = 0; k < kCount; ++k) sums[k] = V{}, reaches[k] = Splat<V>(1);
+  for (int64_t t = end - 1; t >= first; --t) {
+    for (int64_t k = 0, b = left; k < kCount; ++k, b += kWidth<V>) {
+      const Link<V> step = e.template Read<V>(t, b);
+      sums[k] = Bootstrap(step.x, finite(step.a), sums[k]);
+      reaches[k] *= finite(step.a);
+      T* result = e.returns + t * e.columns + b;
+      Store(result, Bootstrap(sums[k], reaches[k], Load<V>(result)));
+    }
+  }
+}
+
+template <typename T>
+Faults RunLambdaReturn(const Operands& operands) {
+  auto e = LambdaReturn<T>::From(Reader<T>(operands));
+  if (e.columns == 0) return 0;
+  e.faults = FaultOfDiscounts<true>(e.pcontinues, e.steps * e.columns);
+  if (!e.n || *e.n >= e.steps) return e.faults | Scan<T>(operands, e, true, 0.4);
+  if (!(*e.n >= 1)) {
+    Fill(e.returns, e.steps * e.columns, kNaN<T>);
+    return e.faults;
+  }
+  const int64_t length = static_cast<int64_t>(*e.n) - 1, height = length > 0 ? length : 1;
+  const auto body = [=](int64_t begin, int64_t end) {
+    for (int64_t first = begin * height; first < end * height; first += height) {
+      // Wide rows are read in long stretches, since a column's entries fight for a place in the
+      // cache.
+      constexpr int kCount = 32, kStretch = kCount * kWidth<Widest<T>>;
+      int64_t left = 0;
+      for (; length > 0 && left + kStretch <= e.columns; left += kStretch) {
+        ScanWindows<Widest<T>, kCount>(e, first, length, left);
+      }
+      ForLanes<Widest<T>>(left, e.columns, [&](auto lanes, int64_t b) {
+        using V = decltype(lanes);
+        length > 0 ? ScanWindows<V, 1>(e, first, length, b)
+                   : Store(e.returns + first * e.columns + b, e.template OneStep<V>(first, b));
+      });
+    }
+    return Faults{0};
+  };
+  return e.faults |
+         ParallelFor(operands, (e.steps + height - 1) / height, height * e.columns, body);
 }
 
 template <typename T>

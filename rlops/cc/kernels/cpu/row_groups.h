@@ -59,6 +59,16 @@ struct RowGroup {
     return kAlong ? Splat<V>(by_row[first]) : Load<V>(by_row + first);
   }
 
+  // number(i) for each row i. Read back from memory as a vector, they would stall.
+  template <typename Number>
+  V OfEach(Number number) const {
+    if constexpr (kHeight == 1) {
+      return Splat<V>(number(first));
+    } else {
+      return FromEach<V>([&](int i) { return number(first + i); });
+    }
+  }
+
   void Put(T* by_row, V x) const { std::memcpy(by_row + first, &x, kHeight * sizeof(T)); }
 
   // Passes over NaN.

@@ -27,18 +27,6 @@ constexpr auto kLarger = [](auto a, auto b) {
 };
 constexpr auto kSmaller = [](auto a, auto b) { return a < b ? a : b; };
 
-// a·b + c, rounded once or twice. Only for results that may differ between instruction sets.
-template <typename V>
-V MultiplyAdd(V a, V b, V c) {
-#ifdef __AVX512F__
-  if constexpr (std::is_same_v<V, Vec<float, 16>>) return _mm512_fmadd_ps(a, b, c);
-#endif
-#if defined(__AVX2__) && defined(__FMA__)
-  if constexpr (std::is_same_v<V, Vec<float, 8>>) return _mm256_fmadd_ps(a, b, c);
-#endif
-  return a * b + c;
-}
-
 template <typename V>
 struct Halves {
   Half<V> low, high;

@@ -10,23 +10,23 @@ namespace {
 // As K3_EXACT_UP_TO in rlops/_core/maths/limits.py, and e to that power less 1.
 constexpr double kK3ExactUpTo = 20, kK3LastSlope = 485165194.4097903;
 
+template <typename V>
+V UpToTangent(V log_ratio) {
+  const V limit = Splat<V>(kK3ExactUpTo);
+  return limit < log_ratio ? limit : log_ratio;
+}
+
 // ρ − 1 − log ρ from log ρ, and its tangent beyond the limit.
 template <typename V, typename T = Scalar<V>>
 V K3(V log_ratio) {
-  const V exact = AtMost(log_ratio, Splat<V>(kK3ExactUpTo));
+  const V exact = UpToTangent(log_ratio);
   const V excess = log_ratio > T(kK3ExactUpTo) ? log_ratio - T(kK3ExactUpTo) : V{};
   return ExpAboveTangent(exact) + T(kK3LastSlope) * excess;
 }
 
-// As _EXP_SPLIT there, and e to that power.
+// As _EXP_SPLIT there, and e to that power, which a factor takes over where eˣ alone would
+// overflow.
 constexpr double kExpSplit = 64, kExpOfSplit = 6.235149080811617e27;
-
-// factor·eˣ, even if eˣ alone overflows.
-template <typename V, typename T = Scalar<V>>
-V TimesExp(V factor, V x) {
-  const auto is_large = x > T(kExpSplit);
-  return (is_large ? factor * T(kExpOfSplit) : factor) * Exp(is_large ? x - T(kExpSplit) : x);
-}
 
 // What the loss and the diagnostics both read.
 template <typename T>
@@ -56,6 +56,19 @@ struct Ratios {
   }
 };
 
+// `count` vectors of tokens, `stride` apart from `first`, whose advantages are `advantage_stride`
+// apart from `advantages`.
+template <typename T>
+struct Run {
+  int64_t first, stride, count;
+  const T* advantages;
+  int64_t advantage_stride;
+};
+
+constexpr int64_t kLongestRun = 32;
+
+// Each part of the formula is a pass over a run. As one loop, a token's chain of operations would
+// be too long for the processor to overlap with the next one's.
 template <typename T>
 struct Surrogate {
   Broadcast<T> advantages;
@@ -70,50 +83,66 @@ struct Surrogate {
     return {advantages, ratios, ratios.ref_log_probs && kl_cost ? *kl_cost : T(0),
             dual_clip ? T(__builtin_log(*dual_clip)) : kInfinity<T>};
   }
-  // Clip passes over such a limit, which is how a bad one arrives under XLA.
-  T NanIfALimitIs() const {
-    return ratios.low == ratios.low && ratios.high == ratios.high && dual_limit == dual_limit
-               ? 0
-               : kNaN<T>;
-  }
-  // The clipped loss, and its derivative by the log-probability.
-  template <typename V>
-  Pair<V> Clipped(int64_t i, V given_advantage) const {
-    const V x = ratios.template LogRatio<V>(i);
-    const V advantage = ratios.Masked(i, given_advantage + NanIfALimitIs());
-    // Clipping before the exponential keeps an overflow out of the gradient.
-    const V lowest = advantage < 0 ? Splat<V>(ratios.low) : Splat<V>(-kInfinity<T>);
-    const V highest =
-        advantage < 0 ? Splat<V>(dual_limit) : (advantage == 0 ? V{} : Splat<V>(ratios.high));
-    const V worse = Clip(x, lowest, highest);
-    const V loss = 0 - TimesExp(advantage, worse);
-    return {loss, loss != loss ? loss : (worse == x ? loss : V{})};
-  }
-  template <typename V>
-  V Loss(int64_t i, V advantage) const {
-    const V loss = Clipped(i, advantage).first;
-    if (kl_cost == 0) return loss;
-    return loss + ratios.Masked(i, kl_cost * K3(ratios.template LogRatioOfReference<V>(i)));
-  }
-  template <typename V>
-  V Gradient(int64_t i, V advantage, V upstream) const {
-    V slope = Clipped(i, advantage).second;
-    if (kl_cost != 0) {
-      const V log_ratio = ratios.template LogRatioOfReference<V>(i);
-      slope -= kl_cost * Expm1(AtMost(log_ratio, Splat<V>(kK3ExactUpTo)));
+
+  // Writes each token's loss, or with kSlope its derivative by the log-probability.
+  template <bool kSlope, typename V>
+  void Find(Run<T> run, V* results) const {
+    // Clip passes over a NaN limit, which is how a bad one arrives under XLA.
+    const bool is_sound =
+        ratios.low == ratios.low && ratios.high == ratios.high && dual_limit == dual_limit;
+    const T sign = is_sound ? -1 : kNaN<T>;
+    V powers[kLongestRun];
+    for (int64_t k = 0, i = run.first; k < run.count; ++k, i += run.stride) {
+      const V x = ratios.template LogRatio<V>(i);
+      const V gain = ratios.Masked(i, sign * Load<V>(run.advantages + k * run.advantage_stride));
+      // Clipping before the exponential keeps an overflow out of the gradient.
+      const V lowest = gain > 0 ? Splat<V>(ratios.low) : Splat<V>(-kInfinity<T>);
+      const V highest = gain > 0 ? Splat<V>(dual_limit) : (gain == 0 ? V{} : Splat<V>(ratios.high));
+      const V worse = Clip(x, lowest, highest);
+      const auto is_large = worse > T(kExpSplit);
+      powers[k] = worse - (is_large ? Splat<V>(kExpSplit) : V{});
+      results[k] = is_large ? gain * T(kExpOfSplit) : gain;
+      if constexpr (kSlope) {
+        // A clipped token has no slope, unless its loss is NaN.
+        const auto is_clipped = (x < lowest) | (x > highest);
+        powers[k] = is_clipped ? V{} : powers[k];
+        results[k] = is_clipped ? (gain == gain ? V{} : gain) : results[k];
+      }
     }
+    for (int64_t k = 0; k < run.count; ++k)
+      results[k] = MultiplyAdd(results[k], Exp(powers[k]), V{});
+    if (kl_cost == 0) return;
+    for (int64_t k = 0, i = run.first; k < run.count; ++k, i += run.stride) {
+      powers[k] = ratios.template LogRatioOfReference<V>(i);
+    }
+    for (int64_t k = 0; k < run.count; ++k) {
+      powers[k] = kSlope ? -Expm1(UpToTangent(powers[k])) : K3(powers[k]);
+    }
+    for (int64_t k = 0, i = run.first; k < run.count; ++k, i += run.stride) {
+      results[k] += ratios.Masked(i, kl_cost * powers[k]);
+    }
+  }
+  template <typename V>
+  V Gradient(int64_t i, V slope, V upstream) const {
     return ratios.Masked(i, UnlessUnused(upstream, Weighted(slope, upstream)));
   }
-  double Nanoseconds() const { return kl_cost != 0 ? 1.5 : 0.7; }
+  double Nanoseconds() const { return kl_cost != 0 ? 2 : 1; }
 };
 
+// Calls body(V{}, run) to cover B tokens.
 template <typename T, typename Body>
-Faults ForElements(const Operands& operands, double nanoseconds, Body body) {
+Faults ForRuns(const Operands& operands, const Surrogate<T>& s, Body body) {
+  using V = Widest<T>;
   const auto piece = [=](int64_t begin, int64_t end) {
-    ForLanes<Widest<T>>(begin, end, body);
+    while (begin + kWidth<V> <= end) {
+      const int64_t count = AtMost((end - begin) / kWidth<V>, kLongestRun);
+      body(V{}, Run<T>{begin, kWidth<V>, count, s.advantages.data + begin, kWidth<V>});
+      begin += count * kWidth<V>;
+    }
+    body(T{}, Run<T>{begin, 1, end - begin, s.advantages.data + begin, 1});
     return Faults{0};
   };
-  return ParallelFor(operands, operands.Size('B'), nanoseconds, piece, 64);
+  return ParallelFor(operands, operands.Size('B'), s.Nanoseconds(), piece, 64);
 }
 
 template <typename T>
@@ -121,8 +150,10 @@ Faults RunSurrogate(const Operands& operands) {
   Reader<T> r(operands);
   const auto s = Surrogate<T>::From(r);
   T* losses = r.Output();
-  return ForElements<T>(operands, s.Nanoseconds(), [=](auto lanes, int64_t i) {
-    Store(losses + i, s.Loss(i, Load<decltype(lanes)>(s.advantages.data + i)));
+  return ForRuns(operands, s, [=](auto lanes, Run<T> run) {
+    decltype(lanes) found[kLongestRun];
+    s.template Find<false>(run, found);
+    for (int64_t k = 0; k < run.count; ++k) Store(losses + run.first + k * run.stride, found[k]);
   });
 }
 
@@ -132,63 +163,97 @@ Faults RunSurrogateGrad(const Operands& operands) {
   const T* upstream = r.Reals();
   const auto s = Surrogate<T>::From(r);
   T* d_log_probs = r.Output();
-  return ForElements<T>(operands, s.Nanoseconds(), [=](auto lanes, int64_t i) {
-    using V = decltype(lanes);
-    Store(d_log_probs + i, s.Gradient(i, Load<V>(s.advantages.data + i), Load<V>(upstream + i)));
+  return ForRuns(operands, s, [=](auto lanes, Run<T> run) {
+    decltype(lanes) slopes[kLongestRun];
+    s.template Find<true>(run, slopes);
+    for (int64_t k = 0, i = run.first; k < run.count; ++k, i += run.stride) {
+      Store(d_log_probs + i, s.Gradient(i, slopes[k], Load<decltype(lanes)>(upstream + i)));
+    }
   });
 }
 
-// In blocks, so that a long sequence does not lose its late terms in rounding.
-template <typename V, typename Term>
-V SumSteps(int64_t steps, Term term) {
-  constexpr int64_t kBlock = 256;
-  V total{};
-  for (int64_t first = 0; first < steps; first += kBlock) {
-    V sum{};
-    for (int64_t t = first; t < AtMost(first + kBlock, steps); ++t) sum += term(t);
-    total += sum;
-  }
-  return total;
+// Sequences are taken in tiles of kLongestRun steps by this many columns, which threads share out.
+constexpr int64_t kTileColumns = 256;
+
+inline int64_t CountParts(int64_t size, int64_t part) { return (size + part - 1) / part; }
+
+// The steps of [T, B] tokens from t on, of the sequences from b on.
+template <typename T>
+Run<T> RunOfSteps(const Surrogate<T>& s, int64_t steps, int64_t t, int64_t b) {
+  const int64_t batch = s.advantages.columns, stride = s.advantages.rank == 2 ? batch : 0;
+  return {t * batch + b, batch, AtMost(steps - t, kLongestRun), s.advantages.data + t * stride + b,
+          stride};
 }
 
-// Calls body(V{}, b, lengths) for the sequences of [T, B] tokens, one in each lane from b on. An
-// empty one has length 1, so that it can divide.
+// Calls body(V{}, run, the run's number in its sequence, b) to cover [T, B] tokens.
 template <typename T, typename Body>
-Faults ForSequences(const Operands& operands, const Surrogate<T>& s, Body body) {
+void ForTiles(const Operands& operands, const Surrogate<T>& s, Body body) {
   const int64_t steps = operands.Size('T'), batch = operands.Size('B');
+  const int64_t across = CountParts(batch, kTileColumns);
   const auto piece = [=](int64_t begin, int64_t end) {
-    ForLanes<Widest<T>>(begin, end, [&](auto lanes, int64_t b) {
-      using V = decltype(lanes);
-      const V one = Splat<V>(1);
-      const V length =
-          SumSteps<V>(steps, [&](int64_t t) { return s.ratios.Masked(t * batch + b, one); });
-      body(lanes, b, length < one ? one : length);
-    });
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const int64_t down = tile / across, left = tile % across * kTileColumns;
+      ForLanes<Widest<T>>(left, AtMost(left + kTileColumns, batch), [&](auto lanes, int64_t b) {
+        body(lanes, RunOfSteps(s, steps, down * kLongestRun, b), down, b);
+      });
+    }
     return Faults{0};
   };
-  return ParallelFor(operands, batch, steps * s.Nanoseconds(), piece, kWidth<Widest<T>>);
+  const double tokens = AtMost(steps, kLongestRun) * AtMost(batch, kTileColumns);
+  ParallelFor(operands, CountParts(steps, kLongestRun) * across, tokens * s.Nanoseconds(), piece);
+}
+
+// Writes each sequence's number of tokens, and 1 for none so that it can divide.
+template <typename T>
+void CountTokens(const uint8_t* mask, int64_t steps, int64_t batch, T* lengths) {
+  ForLanes<Widest<T>>(0, batch, [&](auto lanes, int64_t b) {
+    using V = decltype(lanes);
+    constexpr int64_t kMost = 1 << 24;  // Far below what a lane of integers holds.
+    V total = Splat<V>(mask ? 0 : steps);
+    for (int64_t first = 0; mask && first < steps; first += kMost) {
+      Ints<V> count{};
+      for (int64_t t = first; t < AtMost(first + kMost, steps); ++t) {
+        count += LoadFlags<V>(mask + t * batch + b) & 1;
+      }
+      total += Convert<V>(count);
+    }
+    Store(lengths + b, total < 1 ? Splat<V>(1) : total);
+  });
 }
 
 template <typename T>
 Faults RunSequenceSurrogate(const Operands& operands) {
   Reader<T> r(operands);
   const auto s = Surrogate<T>::From(r);
-  const int64_t steps = r.Size('T'), batch = r.Size('B');
+  const int64_t steps = r.Size('T'), batch = r.Size('B'), runs = CountParts(steps, kLongestRun);
   T* losses = r.Output();
-  return ForSequences(operands, s, [=](auto lanes, int64_t b, auto lengths) {
-    using V = decltype(lanes);
-    const auto loss = [&](int64_t t) {
-      return s.Loss(t * batch + b, s.advantages.template At<V>(t, b));
-    };
-    const V mean = SumSteps<V>(steps, loss) / lengths;
-    Store(losses + b, mean);
-    bool is_finite = true;
-    for (int i = 0; i < kWidth<V>; ++i) is_finite &= __builtin_isfinite(losses[b + i]);
-    if (is_finite) return;
-    // A sum may overflow where its mean does not.
-    const V of_shares = SumSteps<V>(steps, [&](int64_t t) { return loss(t) / lengths; });
-    Store(losses + b, mean - mean == 0 ? mean : of_shares);
+  const Scratch<T> memory((runs + 1) * batch);
+  if (!memory) return kOutOfMemory;
+  T *lengths = memory, *sums = lengths + batch;
+  CountTokens(s.ratios.mask, steps, batch, lengths);
+  ForTiles(operands, s, [=](auto lanes, Run<T> run, int64_t down, int64_t b) {
+    decltype(lanes) found[kLongestRun], sum{};
+    s.template Find<false>(run, found);
+    for (int64_t k = 0; k < run.count; ++k) sum += found[k];
+    Store(sums + down * batch + b, sum);
   });
+  for (int64_t b = 0; b < batch; ++b) {
+    // In float64, so that a long sequence does not lose its late terms in rounding.
+    double mean = 0;
+    for (int64_t down = 0; down < runs; ++down) mean += sums[down * batch + b];
+    losses[b] = mean / lengths[b];
+    if (__builtin_isfinite(losses[b])) continue;
+    // A sum may overflow where its mean does not.
+    mean = 0;
+    for (int64_t t = 0; t < steps; t += kLongestRun) {
+      T found[kLongestRun];
+      const Run<T> run = RunOfSteps(s, steps, t, b);
+      s.template Find<false>(run, found);
+      for (int64_t k = 0; k < run.count; ++k) mean += found[k] / lengths[b];
+    }
+    losses[b] = mean;
+  }
+  return 0;
 }
 
 template <typename T>
@@ -196,15 +261,21 @@ Faults RunSequenceSurrogateGrad(const Operands& operands) {
   Reader<T> r(operands);
   const T* upstream = r.Reals();
   const auto s = Surrogate<T>::From(r);
-  const int64_t steps = r.Size('T'), batch = r.Size('B');
   T* d_log_probs = r.Output();
-  return ForSequences(operands, s, [=](auto lanes, int64_t b, auto lengths) {
+  const Scratch<T> memory(r.Size('B'));
+  if (!memory) return kOutOfMemory;
+  T* lengths = memory;
+  CountTokens(s.ratios.mask, r.Size('T'), r.Size('B'), lengths);
+  ForTiles(operands, s, [=](auto lanes, Run<T> run, int64_t, int64_t b) {
     using V = decltype(lanes);
-    const V weight = Load<V>(upstream + b) / lengths;
-    for (int64_t t = 0, i = b; t < steps; ++t, i += batch) {
-      Store(d_log_probs + i, s.Gradient(i, s.advantages.template At<V>(t, b), weight));
+    V slopes[kLongestRun];
+    s.template Find<true>(run, slopes);
+    const V weight = Load<V>(upstream + b) / Load<V>(lengths + b);
+    for (int64_t k = 0, i = run.first; k < run.count; ++k, i += run.stride) {
+      Store(d_log_probs + i, s.Gradient(i, slopes[k], weight));
     }
   });
+  return 0;
 }
 
 template <typename T>
@@ -213,7 +284,7 @@ Faults RunRatioStatistics(const Operands& operands) {
   const T *log_probs = r.Reals(), *old_log_probs = r.Reals();
   const auto given = Ratios<T>::From(log_probs, old_log_probs, r);
   T *ratios = r.Output(), *clipped = r.Output(), *approx_kl = r.Output(), *ref_kl = r.Output();
-  return ForElements<T>(operands, 2, [=](auto lanes, int64_t i) {
+  return ForElements<T>(operands, r.Size('B'), 2, [=](auto lanes, int64_t i) {
     using V = decltype(lanes);
     const V x = given.template LogRatio<V>(i), one = Splat<V>(1);
     Store(ratios + i, Exp(x));

@@ -7,6 +7,19 @@
 namespace rlops {
 namespace {
 
+// Turns next values into targets. In vectors, since a branch on the end of an episode cannot be
+// predicted.
+template <bool kPadded, typename T>
+Faults BootstrapInPlace(const T* rewards, const T* pcontinues, int64_t begin, int64_t end,
+                        T* values) {
+  ForLanes<Widest<T>>(begin, end, [&](auto lanes, int64_t i) {
+    using V = decltype(lanes);
+    const V pcontinue = LoadDiscount<V, kPadded>(pcontinues + i);
+    Store(values + i, Bootstrap(Load<V>(rewards + i), pcontinue, Load<V>(values + i)));
+  });
+  return FaultOfDiscounts<kPadded>(pcontinues + begin, end - begin);
+}
+
 template <typename T>
 Faults RunGreedyTarget(const Operands& operands) {
   Reader<T> r(operands);
@@ -29,13 +42,78 @@ Faults RunGreedyTarget(const Operands& operands) {
       targets[i] = kNaN<T>;
       chosen[i] = 0;
     }
-    // In vectors, since a branch on the end of an episode cannot be predicted.
+    return faults | BootstrapInPlace<false>(rewards, pcontinues, begin, end, targets);
+  });
+}
+
+template <typename T>
+Faults RunActionTarget(const Operands& operands) {
+  Reader<T> r(operands);
+  const int64_t count = r.Size('A');
+  const T *rewards = r.Reals(), *pcontinues = r.Reals(), *values = r.Reals();
+  const Actions actions = r.Indices();
+  T* targets = r.Output();
+  return ParallelFor(operands, r.Size('B'), 1.5, [=](int64_t begin, int64_t end) {
+    bool all_good = true;
+    for (int64_t i = begin; i < end; ++i) {
+      const bool good = InRange(actions[i], count);
+      targets[i] = good ? values[i * count + actions[i]] : 0;
+      all_good &= good;
+    }
+    const Faults faults = BootstrapInPlace<true>(rewards, pcontinues, begin, end, targets);
+    // A bad action spoils its row even where the episode has ended.
+    for (int64_t i = begin; !all_good && i < end; ++i) {
+      if (!InRange(actions[i], count)) targets[i] = kNaN<T>;
+    }
+    return faults | (all_good ? 0 : kBadIndex);
+  });
+}
+
+// With no `pcontinues`, the rewards are the whole target.
+template <typename T>
+struct Transitions {
+  const T *values, *rewards, *huber_delta, *pcontinues, *next_values;
+
+  static Transitions From(Reader<T>& r) {
+    return {r.Reals(), r.Reals(), r.Reals(), r.Reals(), r.Reals()};
+  }
+  template <typename V>
+  V Target(int64_t i) const {
+    const V reward = Load<V>(rewards + i);
+    if (!pcontinues) return reward;
+    return Bootstrap(reward, LoadDiscount<V, true>(pcontinues + i), Load<V>(next_values + i));
+  }
+};
+
+template <typename T>
+Faults RunTdLoss(const Operands& operands) {
+  Reader<T> r(operands);
+  const auto td = Transitions<T>::From(r);
+  T *losses = r.Output(), *errors = r.Output(), *targets = r.Output();
+  const auto piece = [=](int64_t begin, int64_t end) {
     ForLanes<Widest<T>>(begin, end, [&](auto lanes, int64_t i) {
       using V = decltype(lanes);
-      const V pcontinue = LoadDiscount<V>(pcontinues + i);
-      Store(targets + i, Bootstrap(Load<V>(rewards + i), pcontinue, Load<V>(targets + i)));
+      const V target = td.template Target<V>(i), error = target - Load<V>(td.values + i);
+      Store(losses + i, Huber(error, td.huber_delta));
+      Store(errors + i, error);
+      Store(targets + i, target);
     });
-    return faults | FaultOfDiscounts(pcontinues + begin, end - begin);
+    return td.pcontinues ? FaultOfDiscounts<true>(td.pcontinues + begin, end - begin) : 0;
+  };
+  return ParallelFor(operands, r.Size('B'), 0.4, piece, 64);
+}
+
+template <typename T>
+Faults RunTdLossGrad(const Operands& operands) {
+  Reader<T> r(operands);
+  const T *d_losses = r.Reals(), *d_errors = r.Reals();
+  r.Reals();  // The target is held fixed.
+  const auto td = Transitions<T>::From(r);
+  T* d_values = r.Output();
+  return ForElements<T>(operands, r.Size('B'), 0.4, [=](auto lanes, int64_t i) {
+    using V = decltype(lanes);
+    const V slope = HuberSlope(td.template Target<V>(i) - Load<V>(td.values + i), td.huber_delta);
+    Store(d_values + i, -(Weighted(Load<V>(d_losses + i), slope) + Load<V>(d_errors + i)));
   });
 }
 
