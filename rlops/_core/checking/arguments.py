@@ -96,8 +96,7 @@ class Discount(Real):
 class KernelDiscount(Real):
     """Discounts whose tensors a primitive checks as it reads them, which saves a pass."""
 
-    def fault(self, array: np.ndarray, sizes: Mapping[str, StaticShape]) -> str | None:
-        return Discount(self.shape).fault(array, sizes)
+    rule: Rule | None = DISCOUNT
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core.checking import plans, reports, values
-from rlops._core.checking.arguments import Data, Kind, Real, as_array, as_kind
+from rlops._core.checking.arguments import Data, KernelDiscount, Kind, Real, as_array, as_kind
 from rlops._core.checking.non_finite import Watcher
 from rlops._core.checking.plans import Item, Plan, Step, Value
 from rlops._core.checking.shapes import Sizes
@@ -46,6 +46,7 @@ class Call:
         self._plan, self._watcher = plan, watcher
         self._traced_sizes: Sizes | None = None
         self._sound_masks: list[tf.Tensor] = []
+        self._checked: list[tuple[Sequence[Item], list[tf.Tensor]]] = []
 
     @property
     def real(self) -> tf.DType:
@@ -98,7 +99,15 @@ class Call:
             for i, (argument, _, kind) in enumerate(items):
                 if isinstance(kind, Real | Data) and tensors[i].dtype.is_floating:
                     self.watching, tensors[i] = True, self._watcher(argument, tensors[i], kind)
+        self._checked.append((items, tensors))
         return tensors
+
+    def show_bad_discount(self) -> None:
+        """After an eager failure, raises an error that shows a bad discount, if there is one."""
+        for items, tensors in self._checked if tf.executing_eagerly() else ():
+            for (argument, _, kind), tensor in zip(items, tensors, strict=True):
+                if isinstance(kind, KernelDiscount):
+                    self._judge_on_host(argument, kind, tensor.numpy())
 
     def spoil_if_unsound(self, result: _R) -> _R:
         """A mask or a shape cannot hold NaN, so where nothing can raise, the whole result does."""
@@ -147,7 +156,7 @@ class Call:
         if fault := kind.fault(values.used_entries(array, gate), sizes):
             shown = values.show_fault(array, kind.rule, gate)
             message = f"{self.function}: {argument} {fault}; got {shown}."
-            raise reports.bad_value(message, argument in self.python_values)
+            raise reports.bad_value(message, argument in self.python_values) from None
         return True
 
     def _judge_with_ops(

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core.checking import plans, strictness
-from rlops._core.checking.arguments import as_kind
+from rlops._core.checking.arguments import DISCOUNT_RULE, as_kind
 from rlops._core.checking.call import CURRENT, Call, current, in_network_type, require
 from rlops._core.checking.non_finite import Watcher, run_and_name_what_is_not_finite
 from rlops._core.interop import device, private
@@ -61,6 +61,8 @@ class _Function:
                 arguments[item[0]] = tensor
             return call.spoil_if_unsound(self.body(**arguments))
         except tf.errors.InvalidArgumentError as error:
+            if DISCOUNT_RULE in error.message:
+                call.show_bad_discount()
             raise _as_value_error_if_python(error, call.function, call.python_values) from None
         finally:
             CURRENT.reset(token)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from rlops._core.checking.arguments import Data, Kind, Real, as_array
+from rlops._core.checking.arguments import Data, KernelDiscount, Kind, Real, as_array
 from rlops._core.checking.shapes import Sizes
 from rlops._core.interop import private
 from rlops._core.types import TensorLike
@@ -111,7 +111,8 @@ def _step(
     wanted = kind.dtype(given, real)
     if wanted is None:
         raise TypeError(f"{function}: {argument} must hold {kind.expects}; got {given.name}.")
-    has_rules = bool(kind.rule) and not (given.is_bool and wanted.is_bool)
+    is_settled = isinstance(kind, KernelDiscount) or (given.is_bool and wanted.is_bool)
+    has_rules = bool(kind.rule) and not is_settled
     if is_tensor and given is wanted and not has_rules:
         return None
     return Step(position, wanted, has_rules)

@@ -5,6 +5,7 @@ import math
 import tensorflow as tf
 
 from rlops._core.maths import guards
+from rlops._core.maths.selection import select
 
 K3_EXACT_UP_TO = 20.0
 _EXP_SPLIT = 64.0
@@ -40,10 +41,9 @@ def clip(x: tf.Tensor, low: tf.Tensor | float, high: tf.Tensor | float) -> tf.Te
 def times_exp(factor: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """`factor·eˣ`, even if eˣ alone overflows or `factor` is 0. `factor` gets no gradient."""
     factor = tf.stop_gradient(factor)
-    x = tf.where(tf.equal(factor, 0), at_most(x, 0), x)
-    is_large = x > _EXP_SPLIT
-    factor = tf.where(is_large, factor * math.exp(_EXP_SPLIT), factor)
-    return factor * tf.exp(tf.where(is_large, x - _EXP_SPLIT, x))
+    x = select(~(tf.equal(factor, 0) & (x > 0)), x)
+    shift = _EXP_SPLIT * tf.cast(x > _EXP_SPLIT, x.dtype)
+    return tf.where(shift > 0, factor * math.exp(_EXP_SPLIT), factor) * tf.exp(x - shift)
 
 
 def k3_divergence(log_ratio: tf.Tensor) -> tf.Tensor:

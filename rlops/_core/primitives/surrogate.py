@@ -1,19 +1,34 @@
 """PPO's clipped surrogate, with GRPO's penalty towards a reference policy, and diagnostics."""
 
+import numpy as np
 import tensorflow as tf
 
 from rlops._core.maths import guards, statistics
-from rlops._core.maths.limits import at_least, at_most, k3_divergence, nan_to_gradient, times_exp
-from rlops._core.maths.selection import select
+from rlops._core.maths.limits import at_most, k3_divergence, times_exp
+from rlops._core.maths.selection import nan_if_any, select
 from rlops._core.native.primitive import primitive
 
 
 def pessimistic(
-    ratio: tf.Tensor, advantages: tf.Tensor, low: tf.Tensor, high: tf.Tensor
+    ratio: tf.Tensor,
+    advantages: tf.Tensor,
+    low: tf.Tensor,
+    high: tf.Tensor,
+    dual: tf.Tensor | float = np.inf,
 ) -> tf.Tensor:
-    """Of a ratio (or its log) and its clipped self, the one that is worse for the objective."""
-    low, high = tf.stop_gradient(low), tf.stop_gradient(high)
-    return tf.where(advantages < 0, at_least(ratio, low), at_most(ratio, high))
+    """Of a ratio (or its log) and its clipped self, the one that is worse for the objective.
+
+    Beside a negative advantage it is also held below `dual`. Beside NaN it is not clipped, so that
+    the NaN reaches the gradient.
+    """
+    limits = tf.stop_gradient(tf.stack([low, high, dual]))
+    spoilt = nan_if_any(limits)
+    low, high, dual = tf.unstack(limits + spoilt)
+    # Few flags, which XLA would write to memory between the loss and its gradient.
+    lowest = select(advantages < 0, low, -np.inf)
+    highest = tf.where(advantages < 0, dual, select(advantages >= 0, high, np.inf))
+    clipped = tf.minimum(tf.maximum(tf.stop_gradient(ratio), lowest), highest)
+    return tf.where((ratio < lowest) | (ratio > highest), clipped, ratio + spoilt)
 
 
 def is_outside(ratio: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
@@ -30,7 +45,7 @@ def _log_clip_range(below: tf.Tensor, above: tf.Tensor | None) -> tuple[tf.Tenso
     return tf.math.log1p(-at_most(below, 1)), tf.math.log1p(below if above is None else above)
 
 
-@primitive("RlopsSurrogate", differentiable_by=["log_probs"], xla_from=256)
+@primitive("RlopsSurrogate", differentiable_by=["log_probs"], xla_from=4096)
 def surrogate(
     log_probs: tf.Tensor,
     old_log_probs: tf.Tensor,
@@ -47,12 +62,10 @@ def surrogate(
 
     def step_loss(log_probs: tf.Tensor) -> tf.Tensor:
         log_ratio = select(mask, log_probs - tf.stop_gradient(old_log_probs))
+        dual = np.inf if dual_clip is None else tf.math.log(dual_clip)
         # Clipping before the exponential keeps an overflow out of the gradient.
-        worse = pessimistic(log_ratio, advantages, *_log_clip_range(below, above))
-        if dual_clip is not None:
-            limit = tf.math.log(tf.stop_gradient(dual_clip))
-            worse = tf.where(advantages < 0, at_most(worse, limit), worse)
-        loss = nan_to_gradient(0 - times_exp(advantages, worse), log_ratio)
+        worse = pessimistic(log_ratio, advantages, *_log_clip_range(below, above), dual)
+        loss = 0 - times_exp(advantages, select(mask, worse))
         if ref_log_probs is None:
             return loss
         log_k = select(mask, tf.stop_gradient(ref_log_probs) - log_probs)
