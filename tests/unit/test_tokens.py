@@ -76,6 +76,13 @@ def test_chunks_give_the_values_and_gradients_of_the_whole(small_chunks, mode):
     assert_all_close(MODES[mode]()(*inputs), with_gradients(by_hand)(*inputs))
 
 
+def test_a_long_eager_call_is_traced_for_any_sizes(small_chunks, monkeypatch):
+    monkeypatch.setattr(chunks, "_TRACED_FROM", 1)
+    for width in (6, 4, 3):
+        inputs = HIDDEN[..., :width], WEIGHTS[:, :width], BIAS
+        assert_all_close(with_gradients(in_chunks)(*inputs), with_gradients(by_hand)(*inputs))
+
+
 @pytest.mark.parametrize("jit_compile", [None, True])
 def test_chunks_with_a_soft_cap(small_chunks, jit_compile):
     inputs = HIDDEN, WEIGHTS, BIAS, *tf.constant([0.7, 1.5], tf.float64)
@@ -84,7 +91,10 @@ def test_chunks_with_a_soft_cap(small_chunks, jit_compile):
     assert_all_close(run(*inputs), with_gradients(by_hand)(*inputs))
 
 
-def test_second_derivatives_in_chunks(small_chunks):
+@pytest.mark.parametrize("traced_from", [1, 1000], ids=["traced", "eager"])
+def test_second_derivatives_in_chunks(small_chunks, monkeypatch, traced_from):
+    monkeypatch.setattr(chunks, "_TRACED_FROM", traced_from)
+
     def twice(function):
         def gradient_as_results(*inputs):
             by_hidden = with_gradients(function)(*inputs)[2]

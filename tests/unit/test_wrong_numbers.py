@@ -133,6 +133,35 @@ def test_a_discount_out_of_range_is_refused(wrap, pcont):
         rlops.td_learning([0.0, 0.0], [1.0, 1.0], wrap([1.0, pcont]), [2.0, 2.0])
 
 
+ONES = np.ones([1, 3], np.float32)
+TARGETS = {
+    "td_learning": lambda p: rlops.td_learning(ONES[0], ONES[0], p, ONES[0]).extra.target,
+    "sarsa": lambda p: rlops.sarsa(ONES.T, [0] * 3, ONES[0], p, ONES.T, [0] * 3).extra.target,
+    "lambda_returns": lambda p: rlops.lambda_returns(ONES, p[None], ONES, 0.5)[0],
+}
+
+
+@pytest.mark.parametrize("function", TARGETS)
+def test_kernels_pass_an_infinite_discount_and_report_a_finite_bad_one(function):
+    target_of = TARGETS[function]
+    assert_array_equal(target_of(tf.constant([0.5, inf, 0.0])), [1.5, inf, 1.0])
+    with pytest.raises(Refused, match=rf"{function}: pcont\w+ must be in"):
+        MODES["graph"](target_of)(tf.constant([0.5, 2.0, 0.0]))
+    assert_array_equal(compiled(target_of, [0.5, 2.0, 0.0]), [1.5, nan, 1.0])
+
+
+def test_under_xla_a_bad_clip_spoils_clipped_steps_too():
+    def both(high):
+        def loss_of(x):
+            return rlops.ppo_policy_loss(
+                x, [0.0] * 3, [1.0, -1.0, 1.0], clip_epsilon_high=high
+            ).loss
+
+        return with_gradient(loss_of, [2.0, -2.0, 0.0])
+
+    assert np.isnan(compiled(both, -0.1)).all()
+
+
 def test_a_python_lambda_of_95_is_refused_on_every_call():
     steps = [[[0.5]]] * 3
     rlops.lambda_returns(*steps, 0.95)

@@ -13,7 +13,7 @@ from rlops._core.checking.arguments import (
 )
 from rlops._core.checking.checks import require
 from rlops._core.maths.axes import axis_size
-from rlops._core.maths.selection import nan_if_any, select
+from rlops._core.maths.selection import select
 
 
 def one_hot(indices: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
@@ -93,7 +93,8 @@ def take_greedy(
     scores = select(legal, tf.stop_gradient(selector), -np.inf)
     # In int64 until the end, since a GPU leaves arithmetic on int32 to the host.
     action = tf.argmax(scores, -1, tf.int64)
-    found = tf.equal(nan_if_any(scores), 0)
+    # XLA sums floats faster than it joins flags.
+    found = ~tf.math.is_nan(tf.reduce_sum(abs(scores), -1))
     if legal is not None:
         # Legal scores of −inf tie with the illegal ones.
         first_legal = tf.argmax(tf.cast(legal, tf.float32), -1, tf.int64)

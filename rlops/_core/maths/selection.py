@@ -12,11 +12,6 @@ def select(mask: tf.Tensor | None, x: tf.Tensor, otherwise: float = 0) -> tf.Ten
     return with_fresh_sizes(tf.where(mask, x, tf.constant(otherwise, x.dtype)))
 
 
-def nan_if_any(x: tf.Tensor) -> tf.Tensor:
-    """NaN for each row that holds one, else 0. XLA sums floats faster than it joins flags."""
-    return tf.reduce_sum(select(tf.math.is_nan(x), x), -1)
-
-
 def maybe_stop_gradient(target: tf.Tensor, stop: bool) -> tf.Tensor:
     """`target`, with no gradient if `stop`."""
     return tf.stop_gradient(target) if stop else target

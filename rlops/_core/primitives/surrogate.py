@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from rlops._core.maths import guards, statistics
 from rlops._core.maths.limits import at_most, k3_divergence, times_exp
-from rlops._core.maths.selection import nan_if_any, select
+from rlops._core.maths.selection import select
 from rlops._core.native.primitive import primitive
 
 
@@ -22,7 +22,7 @@ def pessimistic(
     the NaN reaches the gradient.
     """
     limits = tf.stop_gradient(tf.stack([low, high, dual]))
-    spoilt = nan_if_any(limits)
+    spoilt = tf.reduce_sum(select(tf.math.is_nan(limits), limits))
     low, high, dual = tf.unstack(limits + spoilt)
     # Few flags, which XLA would write to memory between the loss and its gradient.
     lowest = select(advantages < 0, low, -np.inf)

@@ -12,7 +12,7 @@ from rlops._core.maths.indexing import (
     take_unchecked,
 )
 from rlops._core.maths.limits import huber
-from rlops._core.maths.selection import masked_product_value, nan_if_any
+from rlops._core.maths.selection import masked_product_value
 from rlops._core.native.primitive import primitive
 
 
@@ -26,11 +26,8 @@ def greedy_target(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`r + γ·Q(a*)` and `a*`, the legal action best by `selector` (by default, by Q itself)."""
     pcontinues = require_discount(pcontinues, "pcont_t")
-    scores = q_values if selector is None else selector
-    value, action = take_greedy(q_values, scores, legal, tf.not_equal(pcontinues, 0))
-    if selector is None and legal is None:
-        # The same value, for which a compiler need not find the action.
-        value = tf.reduce_max(q_values, -1) + nan_if_any(q_values)
+    selector = q_values if selector is None else selector
+    value, action = take_greedy(q_values, selector, legal, tf.not_equal(pcontinues, 0))
     return rewards + masked_product_value(pcontinues, value), action
 
 
