@@ -34,6 +34,7 @@ KERNEL_COVER = [
         "lambda_returns",
         "masked_mean-whole",
         "muzero_policy",
+        "n_step_returns-held",
         "normalize_advantages",
         "ppo_policy_loss",
         "quantile_regression_loss",

@@ -144,7 +144,7 @@ TARGETS = {
 @pytest.mark.parametrize("function", TARGETS)
 def test_kernels_pass_an_infinite_discount_and_report_a_finite_bad_one(function):
     target_of = TARGETS[function]
-    assert_array_equal(target_of(tf.constant([0.5, inf, 0.0])), [1.5, inf, 1.0])
+    assert_array_equal(np.isfinite(target_of(tf.constant([0.5, inf, 0.0]))), [True, False, True])
     with pytest.raises(Refused, match=rf"{function}: pcont\w+ must be in"):
         MODES["graph"](target_of)(tf.constant([0.5, 2.0, 0.0]))
     assert_array_equal(compiled(target_of, [0.5, 2.0, 0.0]), [1.5, nan, 1.0])

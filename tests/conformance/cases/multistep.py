@@ -25,6 +25,7 @@ CASES = [
         stop_target_gradients=False,
         sizes={"T": 8},
     ),
+    case("n_step_returns", variant="held", **RETURNS, n=3, lambda_=uniform("B"), sizes={"T": 8}),
     case("trace_coefficients", pi_a_t=uniform("T B"), mu_a_t=uniform("T B"), lambda_=uniform("B")),
     case(
         "general_off_policy_returns_from_q_and_v",
