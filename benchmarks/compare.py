@@ -22,7 +22,7 @@ def _processor() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("out/bench"))
-    parser.add_argument("--rounds", type=int, default=7, help="at least 2")
+    parser.add_argument("--rounds", type=int, default=5, help="at least 2")
     parser.add_argument("--only", default="", help="a pattern that a workload's title must hold")
     parser.add_argument("--skip", default="^$", help="a pattern for contenders to leave out")
     parser.add_argument(

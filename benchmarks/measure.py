@@ -72,6 +72,12 @@ def measure(workload: Workload, contenders: Sequence[str], rounds: int) -> Times
     for contender in times:
         while (took := seconds(contender, counts[contender])) < _SECONDS_A_LOOP:
             counts[contender] = math.ceil(counts[contender] * 1.2 * _SECONDS_A_LOOP / took)
+        # XLA takes fresh pages once a loop, which for large buffers costs as much as several calls.
+        while contender.endswith("XLA") and took < _SECONDS_IN_ALL:
+            doubled = seconds(contender, 2 * counts[contender])
+            if doubled > 1.8 * took:
+                break
+            counts[contender], took = 2 * counts[contender], doubled
         times[contender].append(1e6 * took / counts[contender])
     for turn in range(1, rounds):
         for contender in times:

@@ -27,8 +27,8 @@ def take_unchecked(
     """`take` with no check: an index out of range gives 0, but rows in `keep` keep a gradient."""
     count, batch = axis_size(values, axis), indices.shape
     known = values.shape.is_fully_defined() and batch.is_fully_defined()
-    if known and count and values.shape[:axis] == batch and not tf.executing_eagerly():
-        # Far faster than the sum below once traced, but its gradient needs shapes and many ops.
+    if known and count > 2 and values.shape[:axis] == batch and not tf.executing_eagerly():
+        # Once traced, faster than a sum of over two, but its gradient needs shapes and many ops.
         inside = _in_range(indices, count)
         rows = tf.gather(values, select(inside, indices), axis=batch.rank, batch_dims=batch.rank)
         inside = inside if keep is None else inside | keep
