@@ -173,12 +173,8 @@ stress: $(call needs,test) native ## Check memory over 100,000 calls, and 2^31 e
 	$(PY) -m pytest tests/native -m slow
 
 bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl, rlax, mctx and formulas typed by hand
-	RLOPS_RLAX_PYTHON="$(rlax_python)" $(PY) -m benchmarks.compare $(ARGS)
-	$(PY) -m benchmarks.policies
-	$(PY) -m benchmarks.scaling
-	$(PY) -m benchmarks.training_step
-	$(PY) -m benchmarks.n_step
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(PY) -m benchmarks.search
+	RLOPS_RLAX_PYTHON="$(rlax_python)" $(PY) -m benchmarks.compare $(ARGS)
 
 needs_scores = $(filter .venv-scores/.ready,$(SCORES_VENV)/.ready)
 

@@ -26,7 +26,6 @@ _BOOKKEEPING = (
     "checkpoint_every",
     "spaces",
     "layout",
-    "data_digest",
 )
 _SHOWN_APART = ("agent", "env", "env_options", "settings")
 
@@ -103,6 +102,7 @@ def _read(directory: Path, metric: str) -> _SavedRun:
     ]
     environment = ", ".join([config.eval_env or config.source, *options])
     names = [k for k in choices if k not in _BOOKKEEPING + _SHOWN_APART and choices[k] is not None]
+    names += [k for k in ("env", "env_options") if config.eval_env and config.env]
     shown = {name: _as_typed(choices[name]) for name in names}
     curve = Curve([row["step"] for row in rows], [row[metric] for row in rows], solved, environment)
     return _SavedRun(directory, agent, shown, config.seed, curve)

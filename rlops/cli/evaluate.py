@@ -62,18 +62,24 @@ def _play(args: argparse.Namespace) -> int:
     changed = dict(args.env_option or ())
     # What an environment prints must not end up in the result.
     with contextlib.redirect_stdout(sys.stderr):
-        trained = options.load_chosen_run(args)
+        trained = options.load_chosen_run(args, evaluates=True)
         samples = trained.config.sample if args.sample is None else args.sample
         played = trained.play(
             args.episodes, args.seed, args.max_steps, samples, env_options=changed
         )
     sums, error, is_partial = played.sums, played.standard_error, played.is_partial.any()
+    env, changed = (
+        trained.config.eval_env or trained.config.env,
+        trained.config.eval_env_options | changed,
+    )
     if args.json:
-        result = {"agent": trained.config.agent, "env": trained.config.env, "step": trained.step}
+        result = {"agent": trained.config.agent, "env": env, "step": trained.step}
         result |= {"best": args.best, "sample": samples, "seed": args.seed, "standard_error": error}
         print(json.dumps(played.summary() | result | {"env_options": changed}))
         return 0
     print(options.describe(trained))
+    if trained.config.eval_env:
+        print("Played in", env)
     if changed:
         print("Played with", ", ".join(f"{name}={value!r}" for name, value in changed.items()))
     way = "Partial" if is_partial else "Sampled" if samples else "Greedy"
@@ -93,7 +99,7 @@ def _estimate(args: argparse.Namespace) -> int:
     from rlops.agents.training.estimates import estimate_value
 
     with contextlib.redirect_stdout(sys.stderr):
-        trained = options.load_chosen_run(args)
+        trained = options.load_chosen_run(args, evaluates=True)
         samples = trained.config.sample if args.sample is None else args.sample
         chosen = {"max_steps": args.max_steps, "sample": samples, "seed": args.seed}
         report = estimate_value(trained, args.data, columns=dict(args.column or ()), **chosen)

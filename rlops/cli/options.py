@@ -27,16 +27,25 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--agent", metavar="MODULE:CLASS", help="as given to `rlops train`")
     add("--env", metavar="MODULE:NAME", help="the same")
     add("--network", metavar="MODULE:FUNCTION", help="the same")
-    add("--eval-env", metavar="NAME", help="the same; or any id to play in, of the same spaces")
+    add(
+        "--eval-env",
+        metavar="NAME",
+        help="the same; or any id, to evaluate in or for a run on data",
+    )
 
 
-def load_chosen_run(args: argparse.Namespace) -> "Run":
+def load_chosen_run(args: argparse.Namespace, *, evaluates: bool = False) -> "Run":
     """The run that the options of `add_run_arguments` name."""
     from rlops.agents.training.loading import load_run
 
     step = args.step and require_number("--step", args.step, int, 0)
     code = {role: vars(args)[role] for role in ("agent", "env", "network", "eval_env")}
-    return load_run(args.directory, step=step, best=args.best, **code)
+    run = load_run(args.directory, step=step, best=args.best, **code)
+    if args.eval_env and run.config.env and not evaluates:
+        raise RunError(
+            f"This command plays in {run.config.env}. --eval-env is for `rlops evaluate`."
+        )
+    return run
 
 
 def add_episode_arguments(parser: argparse.ArgumentParser, episodes: int) -> None:

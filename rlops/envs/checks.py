@@ -72,10 +72,14 @@ def _check_reset(env: TensorEnv, first: Carry) -> None:
         raise ValueError(
             f"{name} must depend on its seed alone, with the tf.random.stateless_* ops."
         )
-    states = [tf.nest.flatten(start(env, _COPIES, seed).state) for seed in range(8)]
-    for draws in map(np.array, zip(*states, strict=True)):
-        if _are_equal(draws[:, 1:], draws[:, :-1]) and not _are_equal(draws[1:], draws[:-1]):
-            raise ValueError(f"{name} gives all copies the same draw. Draw batch_size of them.")
+    if _share_a_draw([start(env, _COPIES, seed).state for seed in range(8)]):
+        raise ValueError(f"{name} gives all copies the same draw. Draw batch_size of them.")
+
+
+def _share_a_draw(results: list[Nest]) -> bool:
+    """Whether some array changes from seed to seed, but never from copy to copy."""
+    arrays = map(np.array, zip(*map(tf.nest.flatten, results), strict=True))
+    return any(_are_equal(x[:, 1:], x[:, :-1]) and not _are_equal(x[1:], x[:-1]) for x in arrays)
 
 
 def _check_step(env: TensorEnv, carry: Carry, action: Nest) -> None:
@@ -96,6 +100,8 @@ def _check_step(env: TensorEnv, carry: Carry, action: Nest) -> None:
         )
         if not all(np.allclose(x[kept], y[kept], 1e-3, 1e-5, True) for x, y in pairs):
             raise ValueError(f"{name} mixes the copies. Look for a reduction with no axis.")
+    if _share_a_draw([advance(env, alone[0], alone[1], seed + i) for i in range(8)]):
+        raise ValueError(f"{name} gives all copies the same draw. Draw one for each.")
 
 
 def _random_actions(env: TensorEnv, carry: Carry) -> Nest:

@@ -85,6 +85,12 @@ def test_a_result_repeats_its_run_and_imports_no_code(tmp_path):
         2,
     )
 
+    short_run(tmp_path / "e", "dqn", "Acrobot-v1", steps=16, eval_episodes=0)
+    other = agents.train(
+        tmp_path / "f", config=tmp_path / "e", agent="pqn", env="CartPole-v1", steps=20
+    ).config
+    assert (other.stop_at, other.eval_every, other.settings["width"]) == (475, 1, 8)
+
     result = json.loads((tmp_path / "a/result.json").read_text())
     for text, message in [
         (

@@ -72,6 +72,22 @@ def test_a_relabelled_step_pays_and_ends_as_the_environment_would(kind):
     np.testing.assert_array_equal(batch.discount == 0, reached)
 
 
+def test_the_statistics_of_a_fixed_goal_cover_those_that_are_reached(tmp_path):
+    class Fixed(Bits):
+        def __init__(self):
+            super().__init__()
+            goals = spaces.Box(0, 1, (3,))
+            self.observation_space = spaces.Dict(achieved_goal=goals, desired_goal=goals)
+
+        def reset(self, **options):
+            observation, info = super().reset(**options)
+            self.goal[:] = 1
+            return observation, info
+
+    run = short_run(tmp_path, "dqn", Fixed, {"hindsight": True}, steps=16, eval_episodes=0)
+    assert (run.agent.normalization.observations.moments[1].variance.numpy() > 0.01).all()
+
+
 def test_it_resumes_and_refuses_what_it_could_not_relabel(tmp_path):
     short_run(tmp_path / "run", "dqn", scripted(Bits), {"hindsight": True})
     assert_resumes_bit_for_bit(tmp_path / "run")

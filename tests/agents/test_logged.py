@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from gymnasium.spaces import Box
 
 from rlops import agents, cli
 from rlops.agents.policies.base import Policy
-from tests.agents.fakes import assert_resumes_bit_for_bit, short_run
+from tests.agents.fakes import Scripted, assert_resumes_bit_for_bit, short_run
 
-EXPORT = Policy.export
+EXPORT, WIDE = Policy.export, Box(-9, 9, (4,))
 pytestmark = pytest.mark.usefixtures("no_export")
 
 
@@ -145,6 +146,22 @@ def test_the_scales_are_the_datas_and_a_holdout_plays_the_logged_actions(tmp_pat
         agents.load_run(tmp_path, env="CartPole-v1").evaluate()
 
 
+def test_a_constant_column_has_no_say_and_whole_number_actions_fit_their_environment(tmp_path):
+    data = walks()
+    data["observation"][:, 0] = 0.1
+    run = short_run(
+        tmp_path,
+        "td3_bc",
+        lambda: Scripted(WIDE, Box(0, 5, (1,), int), 2),
+        {"offline_updates": 2},
+        data=data,
+        steps=16,
+    )
+    assert run.result["mean_return"] == 2
+    run = short_run(tmp_path / "alone", "bc", None, data=data, steps=2)
+    assert len(set(run.policy.value([[x, 0, 0, 0] for x in (0.1, 0.1001, -5.0)]).numpy())) == 1
+
+
 def test_a_run_on_data_goes_on_online_within_its_range_of_actions(tmp_path):
     data = walks()
     data |= {"observation": data["observation"][:, :3], "action": np.linspace(0.5, 1.5, 18)}
@@ -170,6 +187,28 @@ def test_a_run_on_data_goes_on_online_within_its_range_of_actions(tmp_path):
         (
             dict(agent="cql", data=walks(), eval_env="Acrobot-v1"),
             r"Acrobot-v1 has observations \[6\]",
+        ),
+        (
+            dict(
+                agent="iql",
+                data=walks() | {"action": np.arange(18.0)},
+                env=lambda: Scripted(WIDE, Box(0, 2)),
+            ),
+            "this run acts from 0 to 2",
+        ),
+        (
+            dict(
+                agent="cql",
+                data=walks() | {"observation": np.ones((18, 4))},
+                eval_env="CartPole-v1",
+            ),
+            "order of the columns",
+        ),
+        (
+            dict(
+                agent="cql", data=walks(), eval_env=lambda: gym.wrappers.NormalizeReward(unpaid())
+            ),
+            "Remove the wrapper",
         ),
         (dict(agent="cql", data="nowhere.csv"), "does not exist"),
     ],

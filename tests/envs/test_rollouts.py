@@ -91,6 +91,12 @@ class SharesADraw(Counter):
         return {"count": count}, count[:, None]
 
 
+class SharesNoise(Counter):
+    def step(self, state, action, seed):
+        state, observation, reward, terminated = super().step(state, action, seed)
+        return state, observation, reward + tf.random.stateless_normal([], seed), terminated
+
+
 STEPS_TAKEN = tf.Variable(0.0)
 FAULTS = {
     r"reward must have shape \[13\]": with_step(lambda s, o, r, t: (s, o, r[:, None], t)),
@@ -105,7 +111,8 @@ FAULTS = {
     "mixes the copies": with_step(lambda s, o, r, t: (s, o, r - tf.reduce_sum(o), t)),
     "not finite": with_step(lambda s, o, r, t: (s, o, 1 / r, t)),
     "outside of Box": with_step(lambda s, o, r, t: (s, o - 1, r, t)),
-    "same draw": SharesADraw(),
+    "reset gives all copies the same draw": SharesADraw(),
+    "step gives all copies the same draw": SharesNoise(),
 }
 
 

@@ -35,6 +35,18 @@ def require_goals(env: gym.Env, settings: OffPolicySettings) -> None:
         )
 
 
+def with_reached_goals(steps: Transition, rng: np.random.Generator) -> Transition:
+    """For the statistics: half of the steps want what they reached, as relabelled ones do."""
+    is_relabelled = rng.random(steps.reward.shape) < 0.5
+
+    def either(reached: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        return np.where(is_relabelled.T, reached.T, wanted.T).T
+
+    goals = steps.next_observation["achieved_goal"], steps.observation["desired_goal"]
+    desired = tf.nest.map_structure(either, *goals)
+    return steps._replace(observation=steps.observation | {"desired_goal": desired})
+
+
 class HindsightMemory:
     """As `GymMemory`. It holds each real step against what the functions of `env` say of it.
 

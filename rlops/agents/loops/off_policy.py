@@ -19,7 +19,8 @@ from rlops.agents.loops.base import (
     Uncounted,
     require_finite,
 )
-from rlops.agents.loops.hindsight import HindsightMemory
+from rlops.agents.loops.collecting import Played
+from rlops.agents.loops.hindsight import HindsightMemory, with_reached_goals
 from rlops.agents.loops.logged import LoggedMemory
 from rlops.agents.loops.memories import GymMemory, TensorMemory
 from rlops.agents.loops.seeds import Rng, draw_seed
@@ -130,6 +131,11 @@ class OffPolicyLoop(NormalizingLoop):
         if settings.priority_exponent and own:
             self.memory.buffer.update_priorities(samples[-1].keys, priorities)
         return metrics
+
+    def _uncounted(self, played: Played) -> Uncounted | None:
+        if isinstance(self.memory, HindsightMemory):
+            played = played._replace(steps=with_reached_goals(played.steps, self._rng))
+        return super()._uncounted(played)
 
     def _start_on(self, data: LoggedMemory) -> None:
         if self._normalizes and not self._is_trained:

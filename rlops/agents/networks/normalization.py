@@ -65,6 +65,9 @@ class StandardScores(tf.Module):
         limit = _LIMIT**4 if self._is_unit_free else _LIMIT
         scores = rlops.standardize(x, moments, epsilon=self._epsilon, clip=limit)
         if self._is_unit_free:
+            # Nothing was learned of a number that never varied, so another value must not count.
+            varies = statistics.variance > tf.square(1e-9 * statistics.mean)
+            scores = tf.where(varies, scores, 0.0)
             # Until there are statistics, floats show nothing of their units. Integers do, since a
             # network that is used outside a run never gets any.
             scores = tf.where(moments.count > 0, scores, x if self._integers else 0.0)

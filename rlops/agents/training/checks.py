@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from rlops.agents.agent import Agent, OffPolicyAgent
-from rlops.agents.data import Layout
+from rlops.agents.data import Layout, LoggedSteps
+from rlops.agents.data.environments import require_within
 from rlops.agents.environments.make import raw_action_space
 from rlops.agents.environments.masks import given_mask
 from rlops.agents.environments.spaces import choice_sizes, describe_spaces, zero_observations
@@ -73,7 +74,7 @@ def check_options(config: RunConfig, kind: type[Agent], *, has_data: bool) -> No
 
 
 def checked_config(
-    config: RunConfig, code: UserCode, wanted: str, *, stop_at_given: bool
+    config: RunConfig, code: UserCode, wanted: str, data: LoggedSteps | None, *, stop_at_given: bool
 ) -> RunConfig:
     """`config`, once the agent is known to fit the environment, with what that one decides.
 
@@ -84,6 +85,13 @@ def checked_config(
         Layout.from_json(config.layout) if config.layout else None,
     )
     settings = kind.settings_class.from_overrides(config.settings)
+    if code.eval_env and (make := env_maker(config, code, settings, code.eval_env)):
+        with dataclasses.replace(make, options=config.eval_env_options)() as env:
+            _refuse_statistics(env)
+            _check_tensor_env(env.unwrapped)
+        space = env.observation_space
+        if data and isinstance(space, gym.spaces.Box) and space.shape == data.observation.shape[1:]:
+            require_within(data, space)
     if (make := env_maker(config, code, settings)) is None:
         assert layout is not None
         _check_actions(kind, config, layout.action_space, layout.action_space)

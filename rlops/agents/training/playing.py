@@ -68,8 +68,9 @@ def require_spaces(env: gym.Env, name: str, wanted: str, layout: Layout | None) 
         slack = np.nan_to_num(0.01 * (logged.high - logged.low), posinf=0) + 1e-6
         if ((logged.low + slack >= actions.low) & (logged.high - slack <= actions.high)).all():
             actions = logged
-    if (found := describe_spaces(env.observation_space, actions)) != wanted:
-        raise RunError(f"The run has {wanted}. {name} has {found}.")
+    own, held = (describe_spaces(env.observation_space, x) for x in (env.action_space, actions))
+    if wanted not in (own, held):
+        raise RunError(f"The run has {wanted}. {name} has {own}.")
 
 
 def initial_state(policy: AgentPolicy, count: int) -> list[tf.Tensor]:

@@ -11,10 +11,12 @@ from gymnasium import spaces
 from rlops.agents.agent import Agent
 from rlops.agents.data import Layout, LoggedSteps, read_data
 from rlops.agents.data.columns import Names
-from rlops.agents.data.environments import read_for_spaces
+from rlops.agents.data.environments import read_for_spaces, require_actions_within
 from rlops.agents.data.reading import Source
-from rlops.agents.environments.make import raw_action_space
+from rlops.agents.environments.make import EnvMaker, raw_action_space
+from rlops.agents.environments.spaces import describe_spaces
 from rlops.agents.errors import RunError
+from rlops.agents.settings import Settings
 from rlops.agents.training import checks, migrations, user_code
 from rlops.agents.training.checkpoints import RESULT, Checkpoint, RunDirectory
 from rlops.agents.training.config import OPTIONS, RunConfig, new_config
@@ -31,6 +33,15 @@ _NETWORKS = (
     *("normalize_observations", "normalize_rewards", "clip_rewards"),
     *("structured_observations", "frame_stack", "atari_preprocessing"),
 )
+# A repeated run works each of these out anew if one of its causes is changed.
+_FOLLOW_FROM = {
+    "stop_at": ("env", "env_options", "eval_env", "eval_env_options", "eval_step_limit"),
+    "env_options": ("env",),
+    "eval_env_options": ("env", "eval_env"),
+    "settings": ("agent", "preset"),
+    "eval_every": ("steps",),
+    "init_step": ("init_from",),
+}
 
 
 class Start(NamedTuple):
@@ -49,33 +60,27 @@ def new_start(
 
     The `choices` come first, then those of the `repeated` result.json, then the `init_from` run's.
     """
-    choices, digest, origin, inherited = dict(choices), None, None, {}
+    digest, origin, inherited = None, None, {}
     if repeated:
         stored = _stored_config(repeated)
-        code = user_code.completed(code, stored, UserCode._fields)
         digest = None if "data" in choices or table is not None else stored.data_digest
-        kept = {
-            k: x for k, x in vars(stored).items() if k in {*OPTIONS, "init_step"} - {*code._fields}
-        }
-        merged = {
-            k: x | cast(dict, choices[k])
-            for k, x in kept.items()
-            if type(x) is dict and k in choices
-        }
-        choices = kept | ({"init_step": None} if "init_from" in choices else {}) | choices | merged
-    if table is not None:
-        choices["data"] = None
+        code = user_code.completed(code, stored, UserCode._fields)
+        choices = _repeated(stored, choices, code)
+        inherited = _inherited_settings(stored, code)
+    choices = {**choices} if table is None else {**choices, "data": None}
     has_data = bool(choices.get("data") or digest) or table is not None
     if choices.get("init_from"):
         origin = _origin(str(choices["init_from"]), cast(int | None, choices.get("init_step")))
         old, has_source = origin.config, has_data or code.env is not None
-        code = user_code.completed(code, old, ["agent", "network", *["env"] * (not has_source)])
-        is_same = "agent" in old.own_parts or code.agent == old.agent
-        inherited = {k: x for k, x in old.settings.items() if is_same or k in _NETWORKS}
+        roles = ["agent", "network"] if has_source else UserCode._fields
+        code = user_code.completed(code, old, roles)
+        inherited = _inherited_settings(old, code) | inherited
         choices |= {"init_step": origin.step, "layout": old.layout}
+        if _is_same_agent(old, code):
+            choices.setdefault("sample", old.sample)
         if not has_source:
-            options = old.env_options | cast(dict, choices.get("env_options", {}))
-            choices |= {"env_options": options, "data": old.data}
+            task = ["data", "env_options", "eval_env_options", "eval_step_limit"]
+            choices = _merged({name: getattr(old, name) for name in task}, choices)
             has_data = old.data_digest is not None
     if code.agent is None or not (has_data or code.env is not None):
         raise RunError("A new run needs --agent, and --env or --data.")
@@ -90,8 +95,8 @@ def new_start(
         config = dataclasses.replace(
             config, layout=data.layout.as_json(), data_digest=data.digest()
         )
-    wanted = origin.config.spaces if origin else ""
-    config = checks.checked_config(config, code, wanted, stop_at_given="stop_at" in choices)
+    wanted = _spaces_of(origin.config) if origin else ""
+    config = checks.checked_config(config, code, wanted, data, stop_at_given="stop_at" in choices)
     for name in _MEANING if origin else ():
         if config.settings[name] != inherited.get(name, config.settings[name]):
             raise RunError(f"The weights of {config.init_from} need {name} = {inherited[name]}.")
@@ -119,6 +124,41 @@ def resumed_start(
             "on with other data, start a new run with --init-from."
         )
     return Start(config, code, data)
+
+
+def _repeated(
+    stored: RunConfig, choices: Mapping[str, object], code: UserCode
+) -> dict[str, object]:
+    """The `choices`, and those options of a stored run that they leave meaningful."""
+    changed = {
+        *choices,
+        *(role for role, name in code.names().items() if name != getattr(stored, role)),
+    }
+    stale = {name for name, causes in _FOLLOW_FROM.items() if changed & set(causes)}
+    kept = {*OPTIONS, "init_step"} - {*UserCode._fields} - stale
+    return _merged({name: getattr(stored, name) for name in kept}, choices)
+
+
+def _merged(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, object]:
+    both = {k: x | cast(dict, new[k]) for k, x in old.items() if type(x) is dict and k in new}
+    return {**old, **new, **both}
+
+
+def _is_same_agent(old: RunConfig, code: UserCode) -> bool:
+    return code.agent == old.agent or ("agent" in old.own_parts and isinstance(code.agent, type))
+
+
+def _inherited_settings(old: RunConfig, code: UserCode) -> dict[str, object]:
+    return {k: x for k, x in old.settings.items() if _is_same_agent(old, code) or k in _NETWORKS}
+
+
+def _spaces_of(old: RunConfig) -> str:
+    """A run of format 1 or 2 does not store them, but its environment may be at hand."""
+    if old.spaces or "env" in old.own_parts or ":" in old.env:
+        return old.spaces
+    settings = Settings.from_overrides({k: x for k, x in old.settings.items() if k in _NETWORKS})
+    with EnvMaker(old.env, old.env_options, settings)() as env:
+        return describe_spaces(env.observation_space, env.action_space)
 
 
 def _origin(directory: str, step: int | None) -> Checkpoint:
@@ -156,6 +196,7 @@ def _read(config: RunConfig, code: UserCode, table: "Source | None") -> LoggedSt
             data = read_for_spaces(source, columns, env.observation_space, raw_action_space(env))
     else:
         data = read_data(source, columns, discrete=_wants_discrete(kind, config.actions))
+    require_actions_within(data)
     print(data.describe(), flush=True)
     return data
 
