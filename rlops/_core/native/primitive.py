@@ -116,7 +116,7 @@ class Primitive:
         flags = tuple(bool(attributes[name]) for name in self._flags)
 
         def twin(*given: tf.Tensor) -> list[tf.Tensor]:
-            with choice.backend("graph"):
+            with choice.backend("graph"), tf.name_scope(self.op):  # It names inner loops too.
                 results = self._twin(*self._spread(present, given), **attributes)
             return [tf.convert_to_tensor(y) for y in tf.nest.flatten(results)]
 

@@ -42,9 +42,10 @@ def lost_under_xla(graph: tf.Graph) -> str | None:
             return "assertions"
         if HIDDEN_STATE_OPS.match(node.op):
             return "random ops' seeds"
-        if node.op not in _LOOKUPS or "Rlops" in function or (function, name + _CHECKED) in named:
+        if node.op not in _LOOKUPS or (function, name + _CHECKED) in named:
             continue
-        if checked.isdisjoint(re.sub(r"_\d+$", "", scope) for scope in name.split("/")):
+        scopes = (re.sub(r"_\d+$", "", scope) for scope in name.split("/"))
+        if "Rlops" not in function + name and checked.isdisjoint(scopes):
             return f"check of the indices of {name}"
     return None
 
