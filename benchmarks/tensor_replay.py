@@ -1,6 +1,6 @@
 """Times `TensorReplayBuffer` beside flashbax, as many calls in one compiled loop.
 
-python -m benchmarks.tensor_replay PEERS_PYTHON [--rounds 9]
+python -m benchmarks.tensor_replay PEERS_PYTHON [--rounds 9] [--threads 2]
 """
 
 import argparse
@@ -12,11 +12,14 @@ from collections.abc import Callable
 
 from benchmarks.worker import Worker, serve
 
-ENVS, WIDTH, BATCH, LENGTH, CALLS = 8, 16, 256, 16, 1000
+ENVS, WIDTH, BATCH, LENGTH = 8, 16, 256, 16
+# So many that the call from Python does not count.
+CALLS = {"add": 50_000, "unchecked add": 50_000, "sample": 1000, "sequences": 2000}
 CAPACITIES = 10**5, 10**6
 # What a call does, and the α of its buffer.
 JOBS = {
     "add a step of 8 environments": ("add", 0.0),
+    "the same, with no check of continuity": ("unchecked add", 0.0),
     "sample 256 transitions": ("sample", 0.0),
     "sample 32 sequences of 16": ("sequences", 0.0),
     "prioritised: add": ("add", 0.6),
@@ -31,7 +34,13 @@ def rlops_loop(job: str, exponent: float, capacity: int) -> Callable[[], object]
     from rlops.replay import TensorReplayBuffer
 
     specs = tf.TensorSpec([WIDTH]), tf.TensorSpec([], tf.int32)
-    buffer = TensorReplayBuffer(*specs, capacity, num_envs=ENVS, priority_exponent=exponent)
+    buffer = TensorReplayBuffer(
+        *specs,
+        capacity,
+        num_envs=ENVS,
+        priority_exponent=exponent,
+        check_continuity=job != "unchecked add",
+    )
 
     def add(x: tf.Tensor) -> tf.Tensor:
         observation, reward = tf.fill([ENVS, WIDTH], x), tf.fill([ENVS], x)
@@ -54,7 +63,7 @@ def rlops_loop(job: str, exponent: float, capacity: int) -> Callable[[], object]
         return tf.function(functools.partial(run), jit_compile=True)
 
     loop(add, capacity // ENVS)()
-    return loop(add if job == "add" else draw, CALLS)
+    return loop(add if "add" in job else draw, CALLS[job])
 
 
 def flashbax_loop(job: str, exponent: float, capacity: int) -> Callable[[], object]:
@@ -105,7 +114,7 @@ def flashbax_loop(job: str, exponent: float, capacity: int) -> Callable[[], obje
 
     held = [buffer.init(step(jnp.float32(0)))]
     loop(add, capacity // ENVS)()
-    return loop(add if job == "add" else draw, CALLS)
+    return loop(add if "add" in job else draw, CALLS[job])
 
 
 class Server:
@@ -113,6 +122,7 @@ class Server:
 
     def prepare(self, library: str, job: str, exponent: float) -> None:
         make = rlops_loop if library == "rlops" else flashbax_loop
+        self._calls = CALLS[job]
         self._loops = {capacity: make(job, exponent, capacity) for capacity in CAPACITIES}
 
     def time(self, capacity: int) -> float:
@@ -120,16 +130,20 @@ class Server:
         self._loops[capacity]()
         started = time.perf_counter()
         self._loops[capacity]()
-        return (time.perf_counter() - started) / CALLS * 1e6
+        return (time.perf_counter() - started) / self._calls * 1e6
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("peers_python", help="a Python that has flashbax")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--threads", default="1", help="of TensorFlow; JAX picks its own")
     args = parser.parse_args()
+    threads = {"TF_NUM_INTRAOP_THREADS": args.threads}
     pythons = {"rlops": sys.executable, "flashbax": args.peers_python}
-    workers = {k: Worker(x, ["benchmarks.tensor_replay", "serve"], {}) for k, x in pythons.items()}
+    workers = {
+        k: Worker(x, ["benchmarks.tensor_replay", "serve"], threads) for k, x in pythons.items()
+    }
     print("| µs a call | rlops, 10⁵ rows | rlops, 10⁶ | flashbax, 10⁵ | flashbax, 10⁶ | Over it |")
     print("|---" * 6 + "|")
     missed = False

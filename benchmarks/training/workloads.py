@@ -47,7 +47,8 @@ def _in_graph(agent: str, env: str, steps: int, target: float, **settings: float
     else:
         theirs |= dict(batch_size=settings["batch_size"], polyak=1 - settings.get("tau", 1))
         theirs["target_update_freq"] = stride * settings.get("target_period", 1)
-    return Workload(agent, f"rlops/{env}", steps, target, 1, settings, theirs)
+    threads = 2 if int(settings["batch_size"]) > 1000 else 1
+    return Workload(agent, f"rlops/{env}", steps, target, threads, settings, theirs)
 
 
 _IN_REJAX = {

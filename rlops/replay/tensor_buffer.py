@@ -82,9 +82,9 @@ class TensorReplayBuffer(tf.Module):
         observation, flag = as_specs(observation_spec, "observation"), tf.TensorSpec([], tf.bool)
         specs = {
             "observation": observation,
-            "action": as_specs(action_spec, "action"),
             "next_observation": observation,
             "extras": as_specs(dict(extras_spec or {}), "extras"),
+            "action": as_specs(action_spec, "action"),
         }
         self._specs = specs.items  # A module would take apart and track a dict that it held.
         fields = specs | {

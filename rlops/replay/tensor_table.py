@@ -62,8 +62,8 @@ class TensorTable(tf.Module):
             if copy_into is None:
                 variable.scatter_nd_update(tf.reshape(slots, [-1, 1]), tf.concat(parts, 1))
                 continue
-            column = 0
-            for part in parts:
+            column, runs = 0, itertools.groupby(parts, lambda x: x.shape[1] == 1 or id(x))
+            for part in (tf.concat(list(run), 1) for _, run in runs):  # Single numbers go together.
                 variable.assign(copy_into(variable, part, tf.stack([slots[0, 0], column])))
                 column += part.shape[1]
 

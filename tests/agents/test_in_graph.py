@@ -1,6 +1,8 @@
 """Training on a `TensorEnv`, with whole rounds in one graph."""
 
+import contextlib
 import logging
+import math
 import os
 import signal
 
@@ -9,10 +11,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from scipy import stats
 
 from rlops import agents, cli, envs
+from rlops.agents._xla.graphs import lost_under_xla
 from rlops.agents.loops.in_graph import RoundsInGraph
+from rlops.agents.loops.seeds import GraphGenerator
 from rlops.agents.training.checkpoints import RunDirectory
+from rlops.agents.training.config import new_config
 from tests.agents.fakes import Probe, assert_resumes_bit_for_bit, last_checkpoint, short_run
 
 pytestmark = pytest.mark.usefixtures("no_export")
@@ -89,6 +95,36 @@ def test_xla_runs_many_rounds_a_call_and_bootstraps_at_a_time_limit(tmp_path, ca
         assert run.policy.env_action(state) == Probe.BEST[state]
         assert np.max(run.policy.q_values(state)) == pytest.approx(Probe.VALUES[state], abs=0.05)
     assert set(run.result["returns"]) == {1, 4}
+
+
+@pytest.mark.parametrize("name", ["ppo", "pqn", "impala"])
+def test_at_the_sizes_that_take_kernels_nothing_keeps_xla_out(name):
+    run = agents.Run(new_config({"agent": name, "env": "rlops/CartPole-v1"}))
+    _, loop = run._open_loop([0], np.random.default_rng(0), contextlib.ExitStack())
+    rounds = tf.function(loop._in_graph.rounds, autograph=False, jit_compile=True)
+    assert lost_under_xla(rounds.get_concrete_function(tf.zeros([4], tf.int64)).graph) is None
+
+
+@pytest.mark.parametrize("size", [1, 5, 8])
+def test_a_shuffle_in_the_graph_gives_every_order_alike(size):
+    @tf.function(jit_compile=True)
+    def shuffles():
+        steps = tf.range(24_000, dtype=tf.int64)
+        return tf.map_fn(lambda step: GraphGenerator(7, step).permutation(size), steps, tf.int32)
+
+    orders = shuffles().numpy()
+    assert (np.sort(orders) == np.arange(size)).all()
+    _, counts = np.unique(orders[:, :3], axis=0, return_counts=True)
+    assert len(counts) == math.perm(size, min(size, 3))
+    assert size == 1 or stats.chisquare(counts).pvalue > 0.001
+
+
+def test_a_thin_head_is_the_same_under_xla():
+    network = agents.Network(
+        spaces.Box(0, 1, (3,)), [2, 2], agents.Settings(), np.random.default_rng(0)
+    )
+    x = tf.random.stateless_normal([64, 3], [0, 0])
+    np.testing.assert_allclose(tf.function(network, jit_compile=True)(x), network(x), atol=1e-6)
 
 
 def slow(*values):

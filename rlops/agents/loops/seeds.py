@@ -12,6 +12,9 @@ from numpy.typing import DTypeLike
 from rlops._core.maths import random
 from rlops._core.types import TensorLike
 
+# Two numbers keep their distance through a swap half of the time, and so through all almost never.
+_SWAPS = 24
+
 
 class GraphGenerator:
     """Two methods of `np.random.Generator`, as tensors that follow from a key and a step."""
@@ -31,8 +34,20 @@ class GraphGenerator:
         )
 
     def permutation(self, size: int) -> tf.Tensor:
-        """`range(size)` in a random order."""
-        return tf.argsort(random.integers([int(size)], self._seed()))
+        """`range(size)` in a random order, by the swap-or-not shuffle of Hoang et al., 2012.
+
+        Sorting random keys would take a twentieth of a small agent's round.
+        """
+        keys = random.integers([_SWAPS, 3], self._seed())
+        pivots, salts = keys[:, 0] % size, keys[:, 1:]
+
+        def swap(i: tf.Tensor, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            partner = tf.where(x > pivots[i], pivots[i] - x + size, pivots[i] - x)
+            mixed = tf.maximum(x, partner) * -1640531535 + salts[i, 0]
+            mixed = (mixed ^ tf.bitwise.right_shift(mixed, 15)) * (2 * salts[i, 1] + 1)
+            return i + 1, tf.where(mixed < 0, partner, x)
+
+        return tf.while_loop(lambda i, _: i < _SWAPS, swap, (0, tf.range(size)))[1]
 
     def _seed(self) -> tf.Tensor:
         return tf.stack([tf.constant(next(self._keys), tf.int64), self._step])

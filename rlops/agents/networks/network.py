@@ -9,6 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 from gymnasium import spaces
 
+from rlops._core.interop.private import inside_xla
 from rlops._core.interop.variables import suit_keras_optimizers
 from rlops.agents.environments import spaces as nests
 from rlops.agents.environments.spaces import Observation, merge_time, split_mask, split_time
@@ -106,8 +107,15 @@ class Network(snt.Module):
             x = tf.concat([x, self._action_scaling.to_unit(action)], axis=1)
         for layer in self.hidden:
             x = self._activation(layer(x))
-        x = tf.reshape(self.output(x), [-1, *self._output_shape])
+        x = tf.reshape(self._head(x), [-1, *self._output_shape])
         return self.regularized(x) if training else x
+
+    def _head(self, x: tf.Tensor) -> tf.Tensor:
+        """On a CPU, XLA's gradient of a thin product takes longer than those of its columns."""
+        if not (1 < self.output.output_size <= 4 and (x.shape[0] or 0) >= 64 and inside_xla()):
+            return self.output(x)
+        columns = tf.split(self.output.w, self.output.output_size, 1)
+        return tf.concat([x @ column for column in columns], 1) + self.output.b
 
     def regularized(self, x: tf.Tensor) -> tf.Tensor:
         """`x`, such that a loss on it has the gradient of the last call's Keras `losses` too."""
