@@ -107,15 +107,15 @@ WORKLOADS = {
         _SAC | _PEERS_ONE_UPDATE | dict(train_freq=1, learning_starts=256),
     ),
     "PPO, CartPole in the graph, 8 environments": _in_graph(
-        "ppo", "CartPole-v1", 2**17, 1.5, **_PPO_IN_GRAPH, num_envs=8, batch_size=256
+        "ppo", "CartPole-v1", 2**19, 1.5, **_PPO_IN_GRAPH, num_envs=8, batch_size=256
     ),
     "PPO, CartPole in the graph, 64 environments": _in_graph(
-        "ppo", "CartPole-v1", 2**17, 1.5, **_PPO_IN_GRAPH, num_envs=64, batch_size=2048
+        "ppo", "CartPole-v1", 2**19, 1.5, **_PPO_IN_GRAPH, num_envs=64, batch_size=2048
     ),
     "DQN, CartPole in the graph": _in_graph(
         "dqn",
         "CartPole-v1",
-        8000,
+        48_000,
         1.5,
         **_REPLAY_IN_GRAPH,
         **_ADAM,
@@ -124,12 +124,12 @@ WORKLOADS = {
         target_period=100,
     ),
     "PQN, CartPole in the graph": _in_graph(
-        "pqn", "CartPole-v1", 2**17, 1.5, **_PQN_IN_GRAPH, **_ADAM
+        "pqn", "CartPole-v1", 2**19, 1.5, **_PQN_IN_GRAPH, **_ADAM
     ),
     "SAC, Pendulum in the graph": _in_graph(
         "sac",
         "Pendulum-v1",
-        1000,
+        2000,
         1.2,
         **_REPLAY_IN_GRAPH,
         **_ADAM,
