@@ -147,8 +147,11 @@ example-hindsight: $(call needs,agents) native ## Solve bit-flipping by DQN with
 check-replay: $(call needs,test) native ## Run four writers and two readers on one replay buffer for a million steps
 	$(PY) -m pytest tests/replay -m slow
 
-bench-replay: $(call needs,bench-replay) native ## Time replay beside cpprb, and measure its memory and files; needs x86-64 Linux
+needs_peers = $(filter .venv-train-peers/.ready,$(TRAIN_PEERS_VENV)/.ready)
+
+bench-replay: $(call needs,bench-replay) $(needs_peers) native ## Time replay beside cpprb and flashbax, and measure its memory and files; needs x86-64 Linux
 	$(PY) -m benchmarks.replay $(ARGS)
+	$(PY) -m benchmarks.tensor_replay $(TRAIN_PEERS_VENV)/bin/python
 
 test: $(call needs,test) $(needs_rlax) native ## Run the tests; ARGS= goes to pytest
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(in_venv) python -m pytest -n 2 $(ARGS)
@@ -178,8 +181,7 @@ bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl, rlax, 
 
 needs_scores = $(filter .venv-scores/.ready,$(SCORES_VENV)/.ready)
 
-bench-train: $(needs_scores) $(filter .venv-train-peers/.ready,$(TRAIN_PEERS_VENV)/.ready) native ## Time training beside Stable-Baselines3, SBX and rejax, and replay beside flashbax
-	$(SCORES_VENV)/bin/python -m benchmarks.tensor_replay $(TRAIN_PEERS_VENV)/bin/python
+bench-train: $(needs_scores) $(needs_peers) native ## Time training beside Stable-Baselines3, SBX and rejax
 	$(SCORES_VENV)/bin/python -m benchmarks.training.speed $(TRAIN_PEERS_VENV)/bin/python $(ARGS)
 
 scores: $(needs_scores) native ## Train the presets to their published scores; skips the runs that are done
