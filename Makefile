@@ -138,7 +138,7 @@ learn-tasks: $(call needs,agents atari) native ## Train with masks on Taxi, with
 	$(PY) -m benchmarks.tasks memory --seed $(SEED)
 	$(PY) -m benchmarks.tasks atari --seed $(SEED)
 
-check-resume: $(call needs,test) native ## Kill training runs at many moments, the manual's too, and resume them
+check-resume: $(call needs,test) native ## Run the agents' long tests, which kill and resume runs and export every agent
 	$(PY) -m pytest tests/agents -m slow
 
 example-hindsight: $(call needs,agents) native ## Solve bit-flipping by DQN with hindsight, and fail without; SEED=0

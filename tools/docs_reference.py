@@ -43,6 +43,8 @@ def _family(module: str, names: list[str]) -> Family:
     for name in sorted(names, key=lambda name: (_is_record(values[name]), name.lower())):
         # A constant, or a second name for a function, is described where it is assigned.
         defined = getattr(values[name], "__name__", None) == name
+        if defined and module in _SUBPACKAGES:  # Two of them may export the same class.
+            defined = not values[name].__module__.startswith(tuple({*_SUBPACKAGES} - {module}))
         paths[name] = f"{values[name].__module__ if defined else module}.{name}"
     return Family(module, paths)
 

@@ -131,7 +131,7 @@ SLOW = pytest.mark.slow
     ("name", "task", "steps"),
     [
         pytest.param("sac", WHOLE, 2048, marks=SLOW),
-        ("ppo", MIXED, 4096),
+        pytest.param("ppo", MIXED, 4096, marks=SLOW),
         pytest.param("ppo", WHOLE, 8192, marks=SLOW),
         pytest.param("ppo", CHOICES, 4096, marks=SLOW),
         pytest.param("td3", NUMBERS, 4096, marks=SLOW),

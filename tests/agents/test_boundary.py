@@ -126,7 +126,7 @@ def test_an_environment_that_changes_an_option_spoils_no_other_copy():
 
 def test_a_long_episode_is_whole_or_marked():
     env = scripted(length=10_500)
-    assert np.ravel(evaluate(zero_action, lambda: make_env(env), 1)).tolist() == [10_000, True]
+    assert np.ravel(evaluate(zero_action, lambda: make_env(env), 1)[:2]).tolist() == [10_000, True]
     assert evaluate(zero_action, lambda: make_env(env), 1, 10_500).summary()["returns"] == [10_500]
     with pytest.warns(UserWarning, match="cut off after max_steps = 10,000"):
         inspection.record_episode(gym.make(env), zero_action)

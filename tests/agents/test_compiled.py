@@ -222,6 +222,7 @@ def test_xla_does_not_lock_a_variable_that_the_environment_may_want(use, turns, 
     loop = agent.make_loop(serial(Scripted, 1, rng), rng)
     loop._collector._acting._respond = lambda *_: None
     with rlops.backend("auto"):
+        loop._collector._rng, loop._collector._constants = rng, []
         loop._collector._acting.play(4)
     # A loop takes one call for its first step, one to copy its variables, and one for the rest.
     assert len(calls) == (3 if turns == 3 else 4) or not CALLS_BACK

@@ -90,6 +90,7 @@ def nested(depth):
     return spaces.Dict(a=nested(depth - 1)) if depth else spaces.Box(0, 1, (1,))
 
 
+@pytest.mark.slow
 def test_any_keys_and_the_deepest_nest_export_and_a_file_browsers_litter_is_no_matter(tmp_path):
     keys = "θ", "größe", "位置", "速度", "v", "V"
     space = spaces.Dict({key: spaces.Box(0, 1, (1,)) for key in keys} | {"deep": nested(15)})
@@ -128,6 +129,7 @@ def embeds_the_room(space):
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter")
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [embeds_the_room, None])
 def test_scalar_and_scaled_parts_in_tflite_at_a_batch_of_one(tmp_path, network):
     day = spaces.Box(0, 365, (1,), np.int64)

@@ -152,7 +152,7 @@ def test_ctrl_c(capsys, monkeypatch):
         ("--agent dqn --env CartPole-v1 --eval-step-limit 0", "eval_step_limit must be"),
         ("--agent dqn --env FrozenLake-v1 --env-option map_name=5x5", "map_name='5x5'. KeyError"),
         ("--agent dqn", "Give --agent and --env"),
-        ("--out nowhere --resume", "needs --agent and --env"),
+        ("--out nowhere --resume", "needs --agent, and --env"),
         ("--list-settings", "needs --agent"),
     ],
 )

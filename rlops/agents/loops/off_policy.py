@@ -103,7 +103,9 @@ class OffPolicyLoop(NormalizingLoop):
 
     def _learns_at(self, step: int) -> bool:
         warmup, buffer = self._settings.warmup_steps, self.memory.buffer
-        self._refilling = self._refilling and len(buffer) < min(warmup, buffer.capacity)
+        if self._refilling:
+            after_this_round = len(buffer) + self._settings.unroll * buffer.num_envs
+            self._refilling = after_this_round < min(warmup, buffer.capacity)
         return step >= warmup and not self._refilling
 
     def _round(self, progress: TensorLike, rng: Rng) -> Metrics:

@@ -135,7 +135,7 @@ def _repeated(
         *(role for role, name in code.names().items() if name != getattr(stored, role)),
     }
     stale = {name for name, causes in _FOLLOW_FROM.items() if changed & set(causes)}
-    kept = {*OPTIONS, "init_step"} - {*UserCode._fields} - stale
+    kept = ({*OPTIONS, "init_step"} & vars(stored).keys()) - {*UserCode._fields} - stale
     return _merged({name: getattr(stored, name) for name in kept}, choices)
 
 
@@ -158,7 +158,8 @@ def _spaces_of(old: RunConfig) -> str:
         return old.spaces
     settings = Settings.from_overrides({k: x for k, x in old.settings.items() if k in _NETWORKS})
     with EnvMaker(old.env, old.env_options, settings)() as env:
-        return describe_spaces(env.observation_space, env.action_space)
+        both = env.observation_space, env.action_space
+    return describe_spaces(*both)
 
 
 def _origin(directory: str, step: int | None) -> Checkpoint:

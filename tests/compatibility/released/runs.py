@@ -151,6 +151,10 @@ def _acts(policy, run):
     return {k: x / _unit(run) if "value" in k else x for k, x in found.items()}
 
 
+# Times do not repeat, and the releases logged none of the others.
+UNRECORDED = "seconds", "steps_per_second", "train_length", "eval_length", "explained_variance"
+
+
 def behaviour(run):
     """How the policy acts, its returns, and the run's record."""
     found = _acts(run.policy, run)
@@ -159,7 +163,9 @@ def behaviour(run):
     found["returns"] = run.evaluate(2, seed=0)
     found["episodes"] = np.array(run.episodes)
     for row in run.history:
-        found |= {f"{row['step']} {k}": np.float64(v) for k, v in row.items() if k != "seconds"}
+        found |= {
+            f"{row['step']} {k}": np.float64(v) for k, v in row.items() if k not in UNRECORDED
+        }
     return found
 
 
