@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [mutate, test-deep, check-resume, stress]
+        target: [mutate, test-deep, check-resume, check-tensorflows, stress]
     steps:
       - uses: actions/checkout@v7
         with:
