@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -6,6 +7,9 @@ import pytest
 
 import rlops
 from tests.backends import BACKENDS
+
+# A worker comes to hold millions of graph objects, and each full collection visits them all.
+gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(params=BACKENDS)

@@ -44,7 +44,7 @@ def bandit(kind, rows=2000):
         ("cql", "discrete", [10, 30]),
         # The log's Gaussian times exp(β·reward), with β = 3 / 0.62, has its mean at 0.19.
         ("iql", "continuous", [48.1, 51.9]),
-        ("td3_bc", "continuous", [45, 55]),
+        pytest.param("td3_bc", "continuous", [45, 55], marks=pytest.mark.slow),
     ],
 )
 def test_cloning_copies_the_log_and_the_others_do_better(tmp_path, name, kind, expected):
