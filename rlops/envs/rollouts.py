@@ -10,6 +10,7 @@ import tensorflow as tf
 from rlops._core.checking.scalars import check_count
 from rlops._core.interop.private import hide_from_autograph
 from rlops._core.maths import random
+from rlops._core.maths.axes import align_first_axes
 from rlops._core.types import TensorLike
 from rlops.envs.base import Nest, TensorEnv, conformed, with_shape
 
@@ -163,7 +164,7 @@ def _like(before: Nest, after: Nest, what: str) -> Nest:
 
 def _restarted(env: TensorEnv, carry: Carry, ended: tf.Tensor, seed: tf.Tensor) -> Carry:
     def choose(new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
-        return tf.where(tf.reshape(ended, [-1] + [1] * (old.shape.rank - 1)), new, old)
+        return tf.where(align_first_axes(ended, old), new, old)
 
     return tf.nest.map_structure(choose, start(env, ended.shape[0], seed), carry)
 

@@ -4,6 +4,7 @@ import functools
 
 import tensorflow as tf
 
+from rlops._core.maths.axes import append_axes
 from rlops._core.types import TensorLike
 from rlops.replay.batches import Sequences, Transitions
 from rlops.replay.tensor_table import TensorTable
@@ -118,4 +119,4 @@ def _before_first(flags: tf.Tensor) -> tf.Tensor:
 
 
 def _zero_unless(mask: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    return tf.where(mask[(..., *[None] * (x.shape.rank - 2))], x, tf.zeros_like(x))
+    return tf.where(append_axes(mask, x.shape.rank - 2), x, tf.zeros_like(x))

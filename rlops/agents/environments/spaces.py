@@ -13,6 +13,7 @@ from gymnasium import spaces
 from rlops._core.types import TensorLike
 from rlops.agents.policies import actions
 from rlops.agents.policies.batching import SpecNest
+from rlops.envs.base import array_spaces
 
 
 class MixedActions(gym.Space[np.ndarray]):
@@ -51,7 +52,6 @@ Observation: TypeAlias = TensorLike
 ActionSpace: TypeAlias = (
     spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box | MixedActions
 )
-SpaceNest: TypeAlias = "gym.Space | dict[str, SpaceNest] | tuple[SpaceNest, ...]"
 
 _Nest = TypeVar("_Nest")
 
@@ -72,15 +72,6 @@ def split_mask(observation: Observation) -> tuple[Observation, TensorLike | None
     if isinstance(observation, MaskedObservation):
         return observation.observation, observation.legal_actions
     return observation, None
-
-
-def array_spaces(space: gym.Space) -> SpaceNest:
-    """The space of each array of an observation, in the observation's structure."""
-    if isinstance(space, spaces.Dict):
-        return {key: array_spaces(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(array_spaces, space))
-    return space
 
 
 def choice_sizes(space: gym.Space) -> list[int]:

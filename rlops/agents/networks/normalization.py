@@ -9,6 +9,7 @@ from rlops._core.types import TensorLike
 from rlops.agents.environments import spaces as nests
 from rlops.agents.environments.spaces import Observation, split_mask
 from rlops.agents.settings import Settings
+from rlops.envs.base import array_spaces
 
 _LIMIT = 10.0
 # Added to a variance. Any that counts beside real ones would make results depend on the units.
@@ -34,7 +35,7 @@ class StandardScores(tf.Module):
                 return part.dtype.kind in ("iu" if integers else "f")
             return not integers and (part is space or part.dtype.kind == "f")
 
-        parts = tf.nest.flatten(nests.array_spaces(space))
+        parts = tf.nest.flatten(array_spaces(space))
         self.moments = [rlops.RunningMoments(x.shape) if is_chosen(x) else None for x in parts]
         self.is_active = any(self.moments)
         self._epsilon = _EPSILON[settings.scaling_rules]

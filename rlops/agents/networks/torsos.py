@@ -9,13 +9,14 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from rlops.agents.environments.spaces import Observation, array_spaces, zero_observations
+from rlops.agents.environments.spaces import Observation, zero_observations
 from rlops.agents.errors import RunError
 from rlops.agents.networks.layers import LayerNormalized, SmallConvolution, initialiser
 from rlops.agents.networks.normalization import StandardScores
 from rlops.agents.networks.scaling import SMALLEST_IMAGE, ObservationScaling
 from rlops.agents.networks.variables import settle, variables_of, walk
 from rlops.agents.settings import Settings
+from rlops.envs.base import array_spaces
 
 # Channels, kernel and stride, by the least side that they suit. The first are those of Mnih et
 # al., 2015.

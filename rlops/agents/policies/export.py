@@ -13,8 +13,8 @@ import tensorflow as tf
 import rlops
 from rlops._core import storage
 from rlops._core.interop import private
+from rlops._core.interop.graphs import op_types
 from rlops._core.types import TensorLike
-from rlops.agents._xla.graphs import op_types
 from rlops.agents.policies.batching import SpecNest, unbatch_if, with_fixed_rank
 
 MASK = "legal_actions_mask"

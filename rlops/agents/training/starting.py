@@ -90,11 +90,10 @@ def new_start(
     checks.check_options(config, code.agent_class(config), has_data=has_data)
     data = _read(config, code, table) if has_data else None
     if data:
-        if digest not in (None, data.digest()):
+        found = data.digest()
+        if digest not in (None, found):
             raise RunError(f"{data.source} has changed since that run. To use it, pass --data.")
-        config = dataclasses.replace(
-            config, layout=data.layout.as_json(), data_digest=data.digest()
-        )
+        config = dataclasses.replace(config, layout=data.layout.as_json(), data_digest=found)
     wanted = _spaces_of(origin.config) if origin else ""
     config = checks.checked_config(config, code, wanted, data, stop_at_given="stop_at" in choices)
     for name in _MEANING if origin else ():
