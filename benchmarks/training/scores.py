@@ -31,6 +31,9 @@ class Task(NamedTuple):
     preset: str
     steps: int
     target: float
+    seeds: tuple[int, ...] = SEEDS
+    #: Where an evaluation ends the run before its steps are used up.
+    stop_at: float | None = None
 
 
 TASKS = (
@@ -59,7 +62,8 @@ def score(task: Task, seed: int, out: Path) -> Score:
     done = directory / "score.json"
     if not done.exists():
         options = f"--agent {task.agent} --env {task.env} --preset {task.preset} --seed {seed}"
-        options += f" --steps {task.steps} --stop-at never --eval-episodes 1 --resume --quiet"
+        options += f" --steps {task.steps} --stop-at {task.stop_at or 'never'} --resume --quiet"
+        options += f" --eval-episodes {8 if task.stop_at else 1}"
         _rlops("train", "--out", directory, *options.split())
         judged = _rlops("evaluate", directory, f"--episodes={EPISODES}", f"--seed={seed}", "--json")
         with (directory / "progress.csv").open() as file:

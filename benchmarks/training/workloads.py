@@ -97,7 +97,7 @@ WORKLOADS = {
         "sac",
         "Hopper-v5",
         400,
-        1.2,
+        1.3,
         2,
         _SAC
         | _ONE_UPDATE

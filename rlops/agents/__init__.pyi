@@ -3,7 +3,9 @@ from .agent import OffPolicyAgent as OffPolicyAgent
 from .agent import OnPolicyAgent as OnPolicyAgent
 from .algorithms.bc import BC as BC
 from .algorithms.c51 import C51 as C51
+from .algorithms.c51 import C51Settings as C51Settings
 from .algorithms.cql import CQL as CQL
+from .algorithms.crossq import CrossQ as CrossQ
 from .algorithms.ddpg import DDPG as DDPG
 from .algorithms.ddpg import DDPGSettings as DDPGSettings
 from .algorithms.dqn import DQN as DQN
@@ -16,6 +18,7 @@ from .algorithms.ppo import Minibatch as Minibatch
 from .algorithms.ppo import PPOSettings as PPOSettings
 from .algorithms.pqn import PQN as PQN
 from .algorithms.qrdqn import QRDQN as QRDQN
+from .algorithms.rainbow import Rainbow as Rainbow
 from .algorithms.recurrent_ppo import RecurrentPPO as RecurrentPPO
 from .algorithms.sac import SAC as SAC
 from .algorithms.td3 import TD3 as TD3
@@ -47,6 +50,7 @@ from .networks.optimizer import Optimizer as Optimizer
 from .networks.optimizer import Schedule as Schedule
 from .networks.optimizer import linear_decay as linear_decay
 from .networks.scaling import ActionBounds as ActionBounds
+from .networks.torsos import make_torso as make_torso
 from .networks.variables import target_pairs as target_pairs
 from .policies.actor_critic import ContinuousQPolicy as ContinuousQPolicy
 from .policies.actor_critic import ValueOutput as ValueOutput

@@ -86,6 +86,8 @@ class Settings:
     atari_preprocessing: bool = setting(False, "no-op starts, 4 frames a step, 84 × 84 greys")
     parallel_envs: bool = setting(False, "step each environment in a process of its own")
     xla: bool = setting(True, "compile acting and learning with XLA")
+    _: dataclasses.KW_ONLY
+    light_convolutions: bool = setting(False, "give large images two thin convolutions, for a CPU")
 
     def __post_init__(self) -> None:
         described = self.describe()

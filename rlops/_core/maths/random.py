@@ -54,10 +54,13 @@ def stateless_seed(seed: Seed) -> tf.Tensor:
     """The int32 `[2]` seed for `tf.random.stateless_*`.
 
     An integer `n` means `[0, n]`. The same seed gives the same draw on every call, in a
-    `tf.function` too. None gives a new seed on every call, following `tf.random.set_seed`.
+    `tf.function` too. None gives a new seed on every call, following `tf.random.set_seed`, and
+    a Keras `SeedGenerator` its next.
     """
     if seed is None:
         return _fresh_seed()
+    if type(seed).__name__ == "SeedGenerator":  # By name, so that Keras is not imported.
+        seed = seed.next()  # type: ignore[union-attr]
     pair = current().check("seed", seed, _Integers("() | 2"))
     if pair.shape.rank != 1:
         pair = tf.concat([tf.zeros([1], pair.dtype), tf.reshape(pair, [-1])], 0)[-2:]

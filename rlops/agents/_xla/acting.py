@@ -28,6 +28,7 @@ class ActingLoop:
       inspect: the same.
       may_loop: is shown the graph of `body`. XLA's loop reads copies of its variables, made as
         `play` starts, so it suits only a graph whose variables stay as they are.
+      copies: false to save the time of that copying, where `respond` assigns none of them.
     """
 
     def __init__(
@@ -38,9 +39,11 @@ class ActingLoop:
         may_use_xla: Callable[[], bool],
         inspect: Callable[[Trace], None],
         may_loop: Callable[[tf.Graph], bool],
+        *,
+        copies: bool,
     ) -> None:
         self._body, self._arguments, self._respond = body, arguments, respond
-        self._inspect, self._may_loop = inspect, may_loop
+        self._inspect, self._may_loop, self._copies = inspect, may_loop, copies
         self._on_cpu = device.target() == "CPU"
         self._run = compile_function(self._loop, may_use_xla, self._read_from_copies)
         self._exchange: exchange.Exchange | None = None
@@ -61,7 +64,7 @@ class ActingLoop:
     def _read_from_copies(self, trace: Trace) -> None:
         """XLA locks the variables that it reads. An environment that assigned one would hang."""
         self._inspect(trace)
-        if self._exchange is None or not trace.variables:
+        if not (self._copies and self._exchange and trace.variables):
             return
         pairs = [(variable, tf.Variable(variable)) for variable in trace.variables]
         handles = {id(variable.handle): copy.handle for variable, copy in pairs}

@@ -53,8 +53,8 @@ class DQN(agents.OffPolicyAgent):
     ) -> None:
         super().__init__(observation_space, action_space, settings, rng)
         shape = [int(action_space.n), *per_action]
-        self.network = agents.Network(observation_space, shape, settings, rng)
-        self.target_network = agents.Network(observation_space, shape, settings, rng)
+        self.network = self.make_network(observation_space, shape, rng)
+        self.target_network = self.make_network(observation_space, shape, rng)
         rlops.update_target_variables(*agents.target_pairs(self.target_network, self.network))
         self.updates_since_copy = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.optimizer = agents.Optimizer([self.network], settings)
@@ -63,6 +63,12 @@ class DQN(agents.OffPolicyAgent):
     @staticmethod
     def fits(action_space: spaces.Space) -> bool:
         return isinstance(action_space, spaces.Discrete)
+
+    def make_network(
+        self, observation_space: spaces.Space, shape: Sequence[int], rng: np.random.Generator
+    ) -> agents.Network:
+        """A new network from observations to `[B, *shape]`."""
+        return agents.Network(observation_space, shape, self.settings, rng)
 
     def explore(self, observation: Observation, progress: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         final, fraction = self.settings.final_epsilon, self.settings.exploration_fraction

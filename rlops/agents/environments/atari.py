@@ -30,11 +30,11 @@ def register_games() -> None:
 
 
 def options_for(env_id: str) -> dict[str, object]:
-    """The preprocessing skips frames itself, and throws each frame's own observation away."""
+    """The preprocessing skips frames itself, and reads the screen only where it needs that."""
     spec = gym.registry.get(env_id)
     if spec and "ale_py" not in str(spec.entry_point):
         return {}  # It would refuse them, and hide the reason that `preprocess` gives.
-    return {"frameskip": 1, "obs_type": "grayscale"}
+    return {"frameskip": 1, "obs_type": "ram"}
 
 
 def preprocess(env: gym.Env, name: str) -> gym.Env:
@@ -59,6 +59,8 @@ class _CheapSeeds(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._ale = env.get_wrapper_attr("ale")
+        # The preprocessing takes the size of the screen from this.
+        self.observation_space = gym.spaces.Box(0, 255, self._ale.getScreenDims(), np.uint8)
         self._stickiness = self._ale.getFloat("repeat_action_probability")
         self._ale.setFloat("repeat_action_probability", 0.0)
         env.reset(seed=0)  # The emulator reads its options as it loads the game.

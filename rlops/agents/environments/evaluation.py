@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from rlops.agents.environments.gym_vector import VectorEnvs
 from rlops.agents.environments.processes import ProcessEnvs
 from rlops.agents.environments.serial import SerialEnvs
 from rlops.agents.environments.spaces import Observation
@@ -63,7 +64,8 @@ def evaluate(
 
     Args:
       act: from `[B, ...]` observations, and `[B]` flags of the episodes that start, to actions.
-      envs: each copy takes the next seed as soon as its episode ends.
+      envs: each copy takes the next seed as soon as its episode ends. Those of a vector wait for
+        one another.
       seeds: of the episodes.
       max_steps: the user's limit, at which an episode counts as ended.
     """
@@ -74,15 +76,18 @@ def evaluate(
     episodes: dict[int, int] = {}  # By copy, the one that it plays.
     times, lengths = np.zeros(count, int), np.zeros(len(seeds), int)
     infos: list[Mapping[str, float]] = []
+    in_step = isinstance(envs, VectorEnvs)
     while True:
-        free = [i for i in range(count) if i not in episodes]
+        free = [] if in_step and episodes else [i for i in range(count) if i not in episodes]
         starting = dict(zip(free, waiting, strict=False))
         envs.reset({i: seeds[episode] for i, episode in starting.items()})
         times[free] = 0
         if not (episodes := episodes | starting):
             return Evaluation(sums, is_partial, lengths, infos)
         actions = within_bounds(act(envs.observation, times == 0), envs.description.action_space)
-        outcomes = envs.step([actions[i] if i in episodes else None for i in range(count)])
+        outcomes = envs.step(
+            [x if in_step or i in episodes else None for i, x in enumerate(actions)]
+        )
         rewards = np.array([reward for reward, *_ in outcomes])
         require_finite_step(rewards, *envs.arrays)
         times += 1

@@ -19,13 +19,14 @@ from rlops.agents.environments.actions import (
     plain_space,
     with_plain_actions,
 )
+from rlops.agents.environments.gym_vector import Copy
 from rlops.agents.environments.masks import LegalActions
 from rlops.agents.environments.spaces import ActionSpace
 from rlops.agents.errors import RunError
 from rlops.agents.settings import Settings
 from rlops.envs import TensorEnv, as_gymnasium
 
-EnvFunction: TypeAlias = Callable[..., gym.Env | TensorEnv]
+EnvFunction: TypeAlias = Callable[..., gym.Env | gym.vector.VectorEnv | TensorEnv]
 
 # Their environments draw from their own generators only, which saves time on each step.
 _SEEDED_PACKAGES = ("gymnasium.envs.", "ale_py.", "minatar.", "rlops.")
@@ -39,7 +40,8 @@ class EnvMaker:
     """Each call makes an environment whose actions count from 0, and are one number or a vector.
 
     Attributes:
-      source: a Gymnasium id, a `TensorEnv`, or a function that makes either kind of environment.
+      source: a Gymnasium id, a `TensorEnv`, or a function that makes an environment of either
+        kind or a `VectorEnv`. Of that, a call gives the first `Copy`.
       options: its keyword arguments.
       settings: the agent's.
       render_mode: a function gets it only if it has such a parameter.
@@ -74,7 +76,7 @@ class EnvMaker:
             options = {**atari.options_for(name), **options}
         env = self._made(options)
         try:
-            return self._wrapped(env)
+            return self.wrapped(env)
         except BaseException:
             env.close()
             raise
@@ -97,11 +99,12 @@ class EnvMaker:
             ) from error
         if isinstance(env, gym.Env):
             return env
+        if isinstance(env, gym.vector.VectorEnv):
+            return Copy(env)
         if hasattr(env, "step") and not hasattr(env, "num_envs"):
             raise wrappers.old_api(self.name, "its class must derive from gymnasium.Env")
         raise RunError(
-            f"{self.name} must return one gymnasium.Env; got {type(env).__name__}. The setting "
-            "num_envs says how many run side by side."
+            f"{self.name} must return a gymnasium.Env or a VectorEnv; got {type(env).__name__}."
         )
 
     def _from_source(self, options: dict[str, object]) -> object:
@@ -116,8 +119,12 @@ class EnvMaker:
             options["render_mode"] = self.render_mode
         return gym.make(source, **options) if isinstance(source, str) else source(**options)  # type: ignore[arg-type]
 
-    def _wrapped(self, env: gym.Env) -> gym.Env:
+    def wrapped(self, env: gym.Env) -> gym.Env:
+        """`env`, checked and in the form that agents take."""
         name, settings = self.name, self.settings
+        for setting in "atari_preprocessing", "parallel_envs", "hindsight":
+            if isinstance(env, Copy) and getattr(settings, setting, False):
+                raise RunError(f"{name} makes a VectorEnv, which needs {setting}=false.")
         for space in "observation_space", "action_space":
             if not isinstance(getattr(env, space, None), gym.Space):
                 raise RunError(f"{name} needs an {space} from gymnasium.spaces.")
@@ -134,7 +141,8 @@ class EnvMaker:
             _checked_parts(env.action_space, f"The action of {name}")
             check_actions(env.action_space, f"The action of {name}")
 
-        if callable(self.source) or not type(env.unwrapped).__module__.startswith(_SEEDED_PACKAGES):
+        is_seeded = type(env.unwrapped).__module__.startswith(_SEEDED_PACKAGES)
+        if (callable(self.source) or not is_seeded) and not isinstance(env, Copy):
             env = wrappers.OwnGenerators(env)
         if settings.atari_preprocessing:
             env = atari.preprocess(env, name)

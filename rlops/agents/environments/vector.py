@@ -10,19 +10,27 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rlops.agents.environments.gym_vector import Copy, VectorEnvs
 from rlops.agents.environments.make import EnvMaker
 from rlops.agents.environments.processes import ProcessEnvs
 from rlops.agents.environments.serial import SerialEnvs
 from rlops.agents.environments.spaces import Observation, map_arrays
+from rlops.agents.environments.wrappers import GlobalGenerators
 from rlops.agents.errors import RunError
 from rlops.envs import Transition
 
 
 def open_envs(make: EnvMaker, count: int, *seed: int) -> SerialEnvs | ProcessEnvs:
-    """`count` copies, in processes if the settings say so. `seed` is for their constructors."""
-    kind = ProcessEnvs if make.settings.parallel_envs else SerialEnvs
+    """`count` copies, or as many as a `VectorEnv` has. `seed` is for their constructors."""
     seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
-    return kind(make, seeds, bool(make.settings.action_masks))
+    has_masks = bool(make.settings.action_masks)
+    if make.settings.parallel_envs:
+        return ProcessEnvs(make, seeds, has_masks)
+    with GlobalGenerators().lent(seeds[0]):
+        made = [make()]
+    if isinstance(made[0].unwrapped, Copy):
+        return VectorEnvs(made[0], make.wrapped, has_masks)
+    return SerialEnvs(lambda: made.pop() if made else make(), seeds, has_masks)
 
 
 class Episode(NamedTuple):
@@ -41,6 +49,9 @@ class Environments:
     Each episode has its own seed. That seed and the actions since are all that `state` stores,
     so an episode can be picked up in the middle without pickling the environment.
     """
+
+    #: Where a vector spends a step on a reset: flags of the copies whose next step is such a one.
+    idle: np.ndarray | None = None
 
     def __init__(self, copies: SerialEnvs | ProcessEnvs, rng: np.random.Generator) -> None:
         self._copies, self._rng, count = copies, rng, len(copies.arrays[0])
@@ -68,7 +79,7 @@ class Environments:
             self._finished += [
                 Episode(self._returns[i], len(self._actions[i]), infos[i]) for i in ended
             ]
-            self._reset({i: int(self._rng.integers(2**31)) for i in ended})
+            self._start_next(ended)
             require_finite_step(*self._copies.arrays)
         flags = np.array(terminated, bool), np.array(truncated, bool)
         return Transition(observation, action, reward, next_observation, *flags)
@@ -106,6 +117,9 @@ class Environments:
         self._reset(seeds)
         return False
 
+    def _start_next(self, ended: Sequence[int]) -> None:
+        self._reset({i: int(self._rng.integers(2**31)) for i in ended})
+
     def _reset(self, seeds: Mapping[int, int]) -> None:
         self._copies.reset(seeds)
         for i, seed in seeds.items():
@@ -123,6 +137,36 @@ class Environments:
 
     def _named_arrays(self) -> dict[str, np.ndarray]:
         return {f"observation{i or ''}": array for i, array in enumerate(self._copies.arrays)}
+
+
+class VectorEnvironments(Environments):
+    """The same on a `VectorEnv`. Its episodes have no seeds of their own, so none is replayed."""
+
+    _copies: VectorEnvs
+
+    def __init__(self, copies: VectorEnvs, rng: np.random.Generator) -> None:
+        super().__init__(copies, rng)
+        self.idle = copies.idle if copies.mode is gym.vector.AutoresetMode.NEXT_STEP else None
+
+    def step(self, action: np.ndarray) -> Transition:
+        step = super().step(action)
+        if self.idle is not None:
+            for i in np.flatnonzero(self.idle):
+                self._actions[i] = []
+            self.idle = self._copies.idle
+        return step
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"seeds": self._seeds}
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> bool:
+        super()._start_next(range(len(self)))
+        return False
+
+    def _start_next(self, ended: Sequence[int]) -> None:
+        self._copies.reset({})
+        for i in ended:
+            self._returns[i], self._actions[i] = 0.0, []
 
 
 def within_bounds(actions: np.ndarray, space: gym.Space) -> Sequence[np.ndarray | int]:

@@ -34,11 +34,13 @@ class Played(NamedTuple):
       steps: with raw observations, and rewards that are at most clipped.
       records: what `explore` gave beside the action, and then any state that it was given.
       sums: the discounted sum of each episode's rewards so far, for their scale.
+      is_real: false for a step that a vector spent on a reset; None where there is no such step.
     """
 
     steps: Transition
     records: tuple[TensorLike, ...]
     sums: TensorLike
+    is_real: np.ndarray | None = None
 
 
 class GymCollector:
@@ -65,6 +67,8 @@ class GymCollector:
             agent._may_use_xla,
             agent._inspect,
             may_loop,
+            # No environment has a reason to assign the variables of a built-in agent.
+            copies=bool(agent.settings.network) or not type(agent).__module__.startswith("rlops."),
         )
 
     def play(self, rng: Rng, *constants: TensorLike) -> Played:
@@ -72,6 +76,17 @@ class GymCollector:
         self._rng, self._constants = rng, [np.array(x, np.float32) for x in constants]
         self._acting.play(self._settings.unroll)
         return self._stacked()
+
+    def play_rollout(self, rng: Rng) -> Played:
+        """`unroll` real steps of each copy. Where a vector needs more, the others' are dropped."""
+        played, length = self.play(rng), self._settings.unroll
+        while played.is_real is not None and (lacking := length - played.is_real.sum(0).min()) > 0:
+            self._acting.play(lacking)
+            played = tf.nest.map_structure(lambda *x: np.concatenate(x), played, self._stacked())
+        if played.is_real is None:
+            return played
+        rows = np.argsort(~played.is_real, axis=0, kind="stable")[:length]
+        return tf.nest.map_structure(lambda x: x[rows, np.arange(len(self._envs))], played)
 
     def play_randomly(self, rng: np.random.Generator, draw: DrawActions) -> Played:
         """`unroll` steps by `draw`, or where there are masks by any legal action."""
@@ -96,23 +111,25 @@ class GymCollector:
         self._state = [state["memory"] for _ in self._state]
 
     def _step(self, action: np.ndarray, *records: np.ndarray) -> None:
-        step, sums = self._envs.step(action), self._sums
+        idle, step, sums = self._envs.idle, self._envs.step(action), self._sums
         if self._settings.clip_rewards:
             step = step._replace(reward=np.clip(step.reward, -1, 1))
         if self._settings.normalize_rewards:
             sums = self._settings.discount * sums + step.reward
             self._sums = sums * ~(step.terminated | step.truncated)
         if self._state:
-            after = np.where((step.terminated | step.truncated)[:, None], 0, records[-1])
+            restarts = step.terminated | step.truncated | (False if idle is None else idle)
+            after = np.where(restarts[:, None], 0, records[-1])
             records, self._state = (*records[:-1], *self._state), [after]
-        self._rows.append(Played(step, records, sums))
+        self._rows.append(Played(step, records, sums, None if idle is None else ~idle))
 
     def _stacked(self) -> Played:
         def stack(rows: tuple[tuple[TensorLike, ...], ...]) -> list[TensorLike]:
             return [map_arrays(lambda *x: np.array(x), *x) for x in zip(*rows, strict=True)]
 
-        (steps, records, sums), self._rows = zip(*self._rows, strict=True), []
-        return Played(Transition._make(stack(steps)), tuple(stack(records)), np.array(sums))
+        (steps, records, sums, is_real), self._rows = zip(*self._rows, strict=True), []
+        flags = None if is_real[0] is None else np.array(is_real)
+        return Played(Transition._make(stack(steps)), tuple(stack(records)), np.array(sums), flags)
 
 
 class TensorCollector:
@@ -131,6 +148,8 @@ class TensorCollector:
     def play(self, rng: Rng, *constants: TensorLike) -> Played:
         """As in `GymCollector`."""
         return self._play(draw_seed(rng), *constants)
+
+    play_rollout = play
 
     def play_randomly(self, rng: np.random.Generator, draw: DrawActions) -> Played:
         """As in `GymCollector`."""

@@ -13,6 +13,7 @@ from rlops._core.types import TensorLike
 from rlops.agents.environments.spaces import Observation
 from rlops.agents.environments.vector import Environments, Transition
 from rlops.agents.errors import RunError
+from rlops.agents.loops.collecting import Played
 from rlops.agents.settings import OffPolicySettings
 from rlops.replay import HindsightReplayBuffer, Transitions
 
@@ -69,10 +70,10 @@ class HindsightMemory:
             seed=seed,
         )
 
-    def add(self, steps: Transition) -> None:
-        """Stores `[T, B]` steps."""
-        for t in range(len(steps.reward)):
-            step = tf.nest.map_structure(lambda x, t=t: x[t], steps)
+    def add(self, played: Played) -> None:
+        """Stores the steps of a round."""
+        for t in range(len(played.steps.reward)):
+            step = tf.nest.map_structure(lambda x, t=t: x[t], played.steps)
             achieved, desired = (step.next_observation[key] for key in _GOALS)
             if not np.allclose(self._reward(achieved, desired, {}), step.reward, 1e-4, 1e-6):
                 raise RunError(

@@ -15,7 +15,8 @@ from rlops.agents.environments.spaces import (
     observation_spec,
 )
 from rlops.agents.environments.tensor_vector import TensorEnvironments
-from rlops.agents.environments.vector import Environments, Transition
+from rlops.agents.environments.vector import Environments
+from rlops.agents.loops.collecting import Played
 from rlops.envs.adapter import action_dtype
 from rlops.replay import ReplayBuffer, TensorReplayBuffer, Transitions
 
@@ -37,12 +38,12 @@ class GymMemory:
             seed=seed,
         )
 
-    def add(self, steps: Transition) -> None:
-        """Stores `[T, B]` steps."""
-        observation, action, reward, following, *flags = steps
+    def add(self, played: Played) -> None:
+        """Stores the real steps of a round."""
+        observation, action, reward, following, *flags = played.steps
         rows = zip(_rows(observation), action, reward, _rows(following), *flags, strict=True)
-        for row in rows:
-            self.buffer.add_batch(*row)
+        for t, row in enumerate(rows):
+            self.buffer.add_batch(*row, mask=None if played.is_real is None else played.is_real[t])
 
     def sample(self, count: int, **options: TensorLike) -> Transitions:
         """As the buffer's, with observations in the structure that the agent takes."""
@@ -93,7 +94,7 @@ class TensorMemory:
             seed=seed,
         )
         agent._allow(buffer.variables)
-        self.add = agent.compiled(lambda steps: buffer.extend(*steps), xla=False)
+        self.add = agent.compiled(lambda played: buffer.extend(*played.steps), xla=False)
         self.sample, self.state = buffer.sample, buffer.state
 
     def load_state(self, state: Mapping[str, np.ndarray], episodes_continue: bool) -> None:

@@ -96,7 +96,7 @@ class OffPolicyLoop(NormalizingLoop):
         else:
             played = self._collector.play(self._rng, progress)
         self._collector.raise_faults()
-        self.memory.add(played.steps)
+        self.memory.add(played)
         if self._normalizes:
             self._only_count(self._uncounted(played))
         return {}
@@ -110,7 +110,7 @@ class OffPolicyLoop(NormalizingLoop):
 
     def _round(self, progress: TensorLike, rng: Rng) -> Metrics:
         settings, played = self._settings, self._collector.play(rng, progress)
-        self.memory.add(played.steps)
+        self.memory.add(played)
         logged = round(settings.data_share * settings.batch_size) if self._data else 0
         # A round's batches are drawn at once and learned in one call, since a call from Python
         # costs about as much as an update of a small network.

@@ -64,7 +64,7 @@ class OnPolicyLoop(NormalizingLoop):
             self._in_graph = None
 
     def _round(self, progress: TensorLike, rng: Rng) -> Metrics:
-        steps, (log_prob, *state), _ = played = self._collector.play(rng)
+        steps, (log_prob, *state), *_ = played = self._collector.play_rollout(rng)
         if self._normalizes:
             steps = steps._replace(**self._normalize(self._uncounted(played), steps))
         observation = steps.observation

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rlops.agents.environments.spaces import ActionSpace, Observation, split_mask
 from rlops.agents.networks.distributions import action_distribution
-from rlops.agents.networks.network import Network, silu
+from rlops.agents.networks.network import Network, run_as_ensemble, silu
 from rlops.agents.settings import Settings
 
 
@@ -53,7 +53,7 @@ class Actor(tf.Module):
 
 
 class Critics(tf.Module):
-    """`count` independent Q-networks of continuous actions, as the list `networks`."""
+    """`count` independent Q-networks of continuous actions, as the list `networks`, run as one."""
 
     def __init__(
         self,
@@ -73,4 +73,4 @@ class Critics(tf.Module):
         self, observation: Observation, action: tf.Tensor, *, training: bool = False
     ) -> list[tf.Tensor]:
         """Each network's `[B]` values."""
-        return [network(observation, action, training=training) for network in self.networks]
+        return run_as_ensemble(self.networks, observation, action, training)

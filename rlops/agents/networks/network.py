@@ -12,10 +12,10 @@ from gymnasium import spaces
 from rlops._core.interop.private import inside_xla
 from rlops._core.interop.variables import suit_keras_optimizers
 from rlops.agents.environments import spaces as nests
-from rlops.agents.environments.spaces import Observation, merge_time, split_mask, split_time
-from rlops.agents.networks.layers import LayerNormalized, initialiser, uniform
+from rlops.agents.environments.spaces import Observation, merge_time, split_time
+from rlops.agents.networks.layers import LayerNormalized, initialiser, stacked, uniform
 from rlops.agents.networks.scaling import ActionScaling
-from rlops.agents.networks.torsos import Encoder, UsersTorso
+from rlops.agents.networks.torsos import make_torso
 from rlops.agents.networks.variables import variables_of
 from rlops.agents.settings import Settings
 
@@ -64,11 +64,7 @@ class Network(snt.Module):
 
         # The optimisers of Keras and Sonnet know a variable by its place in `trainable_variables`,
         # which follows the alphabetical order of these three attributes.
-        self.features: Encoder | UsersTorso
-        if settings.network is None:
-            self.features = Encoder(observation_space, settings, rng)
-        else:
-            self.features = UsersTorso(settings.network(observation_space), observation_space)
+        self.features = make_torso(observation_space, settings, rng)
         has_mlp = settings.network is None or action_space is not None
         weights = initialiser(settings, rng)
         biases = None if settings.orthogonal_init else uniform(rng)
@@ -102,13 +98,17 @@ class Network(snt.Module):
         self, observation: Observation, action: tf.Tensor | None = None, *, training: bool = False
     ) -> tf.Tensor:
         """`training` turns on dropout, batch statistics and regularisers. A mask is ignored."""
-        x = self.features(split_mask(observation)[0], training)
-        if action is not None:
-            x = tf.concat([x, self._action_scaling.to_unit(action)], axis=1)
+        x = self._inputs(observation, action, training)
         for layer in self.hidden:
             x = self._activation(layer(x))
         x = tf.reshape(self._head(x), [-1, *self._output_shape])
         return self.regularized(x) if training else x
+
+    def _inputs(
+        self, observation: Observation, action: tf.Tensor | None, training: bool
+    ) -> tf.Tensor:
+        x = self.features(observation, training)
+        return x if action is None else tf.concat([x, self._action_scaling.to_unit(action)], axis=1)
 
     def _head(self, x: tf.Tensor) -> tf.Tensor:
         """On a CPU, XLA's gradient of a thin product takes longer than those of its columns."""
@@ -119,7 +119,18 @@ class Network(snt.Module):
 
     def regularized(self, x: tf.Tensor) -> tf.Tensor:
         """`x`, such that a loss on it has the gradient of the last call's Keras `losses` too."""
-        return self.features.regularized(x) if isinstance(self.features, UsersTorso) else x
+        return self.features.regularized(x)
+
+
+def run_as_ensemble(
+    networks: Sequence[Network], observation: Observation, action: tf.Tensor, training: bool
+) -> list[tf.Tensor]:
+    """The values of like critics. A layer of them all is one product, which threads share."""
+    x = tf.stack([network._inputs(observation, action, training) for network in networks])
+    for layers in zip(*(network.hidden for network in networks), strict=True):
+        x = networks[0]._activation(stacked(layers, x))
+    values = tf.unstack(stacked([network.output for network in networks], x)[..., 0])
+    return [n.regularized(q) if training else q for n, q in zip(networks, values, strict=True)]
 
 
 class RecurrentNetwork(tf.Module):

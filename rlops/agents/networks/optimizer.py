@@ -9,7 +9,7 @@ from rlops.agents.errors import RunError
 from rlops.agents.networks.variables import settle, variables_of
 from rlops.agents.settings import Settings
 
-_BETA1, _BETA2 = 0.9, 0.999
+_BETA2 = 0.999
 
 
 class Optimizer(tf.Module):
@@ -21,9 +21,16 @@ class Optimizer(tf.Module):
     Args:
       parameters: variables, or networks that hold them. Those that are frozen are left out.
       settings: the agent's.
+      beta1: the decay of Adam's mean of the gradients.
     """
 
-    def __init__(self, parameters: Sequence[tf.Variable | tf.Module], settings: Settings) -> None:
+    def __init__(
+        self,
+        parameters: Sequence[tf.Variable | tf.Module],
+        settings: Settings,
+        *,
+        beta1: float = 0.9,
+    ) -> None:
         super().__init__()
         settle(parameters)
         self.parameters: list[tf.Variable] = variables_of(*parameters, only_trainable=True)
@@ -39,7 +46,7 @@ class Optimizer(tf.Module):
         self.m, self.v = (
             [tf.Variable(tf.zeros_like(p), trainable=False) for p in self.parameters] for _ in "mv"
         )
-        self._settings = settings
+        self._settings, self._beta1 = settings, beta1
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -51,9 +58,9 @@ class Optimizer(tf.Module):
         settings, step = self._settings, tf.cast(self.step.assign_add(1), tf.float32)
         shared = dict(
             lr=settings.learning_rate * linear_decay(settings.final_learning_rate_scale, progress),
-            beta1=_BETA1,
+            beta1=self._beta1,
             beta2=_BETA2,
-            beta1_power=_BETA1**step,
+            beta1_power=self._beta1**step,
             beta2_power=_BETA2**step,
             epsilon=settings.adam_epsilon,
         )

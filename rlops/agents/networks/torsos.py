@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import gymnasium as gym
 import keras
@@ -9,9 +10,14 @@ import numpy as np
 import sonnet as snt
 import tensorflow as tf
 
-from rlops.agents.environments.spaces import Observation, zero_observations
+from rlops.agents.environments.spaces import (
+    Observation,
+    observation_spec,
+    split_mask,
+    zero_observations,
+)
 from rlops.agents.errors import RunError
-from rlops.agents.networks.layers import LayerNormalized, SmallConvolution, initialiser
+from rlops.agents.networks.layers import Convolution, LayerNormalized, SmallConvolution, initialiser
 from rlops.agents.networks.normalization import StandardScores
 from rlops.agents.networks.scaling import SMALLEST_IMAGE, ObservationScaling
 from rlops.agents.networks.variables import settle, variables_of, walk
@@ -21,6 +27,20 @@ from rlops.envs.base import array_spaces
 # Channels, kernel and stride, by the least side that they suit. The first are those of Mnih et
 # al., 2015.
 _CONVOLUTIONS = {SMALLEST_IMAGE: ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 16: ((16, 4, 2), (32, 3, 1))}
+# Those of Mnih et al., 2013, take a third of the arithmetic.
+_LIGHT_CONVOLUTIONS = _CONVOLUTIONS | {SMALLEST_IMAGE: ((16, 8, 4), (32, 4, 2))}
+
+
+def make_torso(space: gym.Space, settings: Settings, rng: np.random.Generator) -> "Torso":
+    """What a `Network` starts with: a new one of the run's `network`, or else rlops's encoder.
+
+    `torso(observation, training)` gives `[B, F]` features, and ignores a mask. While training, pass
+    the features through `torso.regularized`, so that a Keras model's regularisers count. A policy
+    takes its `torso.observation_spec`.
+    """
+    if settings.network is None:
+        return Encoder(space, settings, rng)
+    return UsersTorso(settings.network(space), space)
 
 
 class Encoder(snt.Module):
@@ -28,6 +48,7 @@ class Encoder(snt.Module):
 
     def __init__(self, space: gym.Space, settings: Settings, rng: np.random.Generator) -> None:
         super().__init__()
+        self.observation_spec = observation_spec(space)
         # The loop leaves integers alone, since a user's model may look them up in a table.
         self.integers = StandardScores(space, settings, integers=True)
         parts = tf.nest.flatten(array_spaces(space))
@@ -35,9 +56,10 @@ class Encoder(snt.Module):
         weights = initialiser(settings, rng)
 
         def convolutions(side: int) -> list[snt.Module]:
-            for least, layers in _CONVOLUTIONS.items():
+            table = _LIGHT_CONVOLUTIONS if settings.light_convolutions else _CONVOLUTIONS
+            for least, layers in table.items():
                 if side >= least:
-                    return [snt.Conv2D(*sizes, padding="VALID", w_init=weights) for sizes in layers]
+                    return [Convolution(*sizes, weights) for sizes in layers]
             return [SmallConvolution(weights)] if side else []
 
         self.convolutions = [
@@ -47,13 +69,17 @@ class Encoder(snt.Module):
 
     def __call__(self, observation: Observation, training: bool) -> tf.Tensor:
         vectors = []
-        arrays = tf.nest.flatten(self.integers(observation))
+        arrays = tf.nest.flatten(self.integers(split_mask(observation)[0]))
         for x, scale, convolutions in zip(arrays, self._scalings, self.convolutions, strict=True):
             x = scale(x)
             for convolution in convolutions:
                 x = tf.nn.relu(convolution(x))
             vectors.append(x[:, None] if x.shape.rank == 1 else snt.flatten(x))
         return vectors[0] if len(vectors) == 1 else tf.concat(vectors, axis=1)
+
+    def regularized(self, x: tf.Tensor) -> tf.Tensor:
+        """`x`, since it has no regulariser."""
+        return x
 
 
 class UsersTorso(tf.Module):
@@ -63,7 +89,7 @@ class UsersTorso(tf.Module):
         super().__init__()
         if not callable(model):
             raise RunError(f"network must return a Keras model or a Sonnet module; got {model!r}.")
-        self.model = model
+        self.model, self.observation_spec = model, observation_spec(space)
         example = tf.nest.map_structure(tf.constant, zero_observations(space, 1))
         self._mode_arguments = _mode_arguments(model, example)
         output = model(example, **dict.fromkeys(self._mode_arguments, False))
@@ -77,8 +103,8 @@ class UsersTorso(tf.Module):
         self.weights = variables_of(model)
 
     def __call__(self, observation: Observation, training: bool) -> tf.Tensor:
-        features = self.model(observation, **dict.fromkeys(self._mode_arguments, training))
-        return tf.cast(features, tf.float32)
+        modes = dict.fromkeys(self._mode_arguments, training)
+        return tf.cast(self.model(split_mask(observation)[0], **modes), tf.float32)
 
     def regularized(self, x: tf.Tensor) -> tf.Tensor:
         """As in `Network`. It needs nothing of the agent's loss or optimiser."""
@@ -95,6 +121,9 @@ class UsersTorso(tf.Module):
         # The gradients of the replicas are added up.
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
         return joined(x, sum(tf.reduce_sum(tf.cast(y, tf.float32)) for y in losses) / replicas)
+
+
+Torso: TypeAlias = Encoder | UsersTorso
 
 
 def _mode_arguments(model: Callable[..., tf.Tensor], example: Observation) -> Sequence[str]:

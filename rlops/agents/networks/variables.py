@@ -103,6 +103,6 @@ def target_pairs(
     targets: tf.Module | list[tf.Module], sources: tf.Module | list[tf.Module]
 ) -> tuple[list[tf.Variable], list[tf.Variable]]:
     """The arguments of `rlops.update_target_variables`, less the frozen variables of both."""
-    lists = ([v for net in tf.nest.flatten(x) for v in net.variables] for x in (targets, sources))
+    lists = ([v for n in tf.nest.flatten(x) for v in variables_of(n)] for x in (targets, sources))
     pairs = [pair for pair in zip(*lists, strict=True) if pair[0] is not pair[1]]
     return [target for target, _ in pairs], [source for _, source in pairs]

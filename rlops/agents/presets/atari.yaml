@@ -13,6 +13,11 @@ dqn: { huber_delta: 1, <<: &q_learning {
 c51: {<<: *q_learning, v_min: -10, v_max: 10}
 qrdqn: {<<: *q_learning, num_quantiles: 200}
 
+# Table 1 of Hessel et al., 2018, with a tenth of its replay capacity.
+rainbow: {
+  <<: *q_learning, v_min: -10, v_max: 10, learning_rate: 6.25e-5, adam_epsilon: 1.5e-4, n_step: 3,
+  priority_exponent: 0.5, target_period: 2000, warmup_steps: 20_000, final_epsilon: 0 }
+
 # After table 5 of Schulman et al., 2017.
 ppo: &ppo {
   learning_rate: 2.5e-4, gae_lambda: 0.95, clip_epsilon: 0.1, entropy_cost: 0.01,

@@ -9,6 +9,10 @@ dqn: &q_learning {
   unroll: 4, updates: 8, batch_size: 32, warmup_steps: 5000, priority_exponent: 0, final_epsilon: 0.1 }
 qrdqn: *q_learning
 c51: {<<: *q_learning, v_min: 0, v_max: 50}
+# With half the updates, in steps that are larger and fall.
+rainbow: {
+  learning_rate: 1.0e-3, adam_epsilon: 1.5e-4, max_gradient_norm: 0, target_period: 250, n_step: 5,
+  num_envs: 16, unroll: 4, updates: 8, batch_size: 32, warmup_steps: 5000, v_min: 0, v_max: 20 }
 
 # As for Atari, with more environments and larger steps.
 ppo: {num_envs: 32, unroll: 128, epochs: 4, batch_size: 256, gae_lambda: 0.95, entropy_cost: 0.01}

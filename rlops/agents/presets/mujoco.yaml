@@ -9,6 +9,12 @@ sac: &continuous {
 ddpg: *continuous
 td3: *continuous
 
+# Bhatt et al., 2024, with critics an eighth as wide, half the batch and a step size that falls.
+crossq: {
+  normalize_rewards: false, width: 256, critic_width: 256, learning_rate: 1.5e-3,
+  max_gradient_norm: 0, num_envs: 1, unroll: 8, updates: 8, batch_size: 128,
+  replay_capacity: 1_000_000, warmup_steps: 5000 }
+
 # CleanRL's `ppo_continuous_action.py`, with the sizes of the Zoo's PPO for Ant, a narrower
 # Gaussian, and its 2,048 steps shared by 8 environments.
 ppo: {

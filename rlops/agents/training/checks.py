@@ -4,6 +4,8 @@ import dataclasses
 import logging
 import math
 import tempfile
+from collections.abc import Mapping
+from typing import cast
 
 import gymnasium as gym
 import keras
@@ -13,6 +15,7 @@ import tensorflow as tf
 from rlops.agents.agent import Agent, OffPolicyAgent
 from rlops.agents.data import Layout, LoggedSteps
 from rlops.agents.data.environments import require_within
+from rlops.agents.environments.gym_vector import Copy
 from rlops.agents.environments.make import raw_action_space
 from rlops.agents.environments.masks import given_mask
 from rlops.agents.environments.spaces import choice_sizes, describe_spaces, zero_observations
@@ -74,11 +77,16 @@ def check_options(config: RunConfig, kind: type[Agent], *, has_data: bool) -> No
 
 
 def checked_config(
-    config: RunConfig, code: UserCode, wanted: str, data: LoggedSteps | None, *, stop_at_given: bool
+    config: RunConfig,
+    code: UserCode,
+    wanted: str,
+    data: LoggedSteps | None,
+    choices: Mapping[str, object],
 ) -> RunConfig:
     """`config`, once the agent is known to fit the environment, with what that one decides.
 
-    `wanted` describes the spaces of the run that it starts from, if there is one.
+    `wanted` describes the spaces of the run that it starts from, if there is one. `choices` are the
+    options that were given.
     """
     kind, layout = (
         code.agent_class(config),
@@ -105,6 +113,13 @@ def checked_config(
         _check_tensor_env(env.unwrapped)
         observation, info = env.reset(seed=config.seed)
         has_masks = settings.action_masks is None and given_mask(env, observation, info) is not None
+        if isinstance(copy := env.unwrapped, Copy):
+            config = _with_num_envs(config, copy.vector.num_envs, choices)
+            if settings.action_masks is None and not has_masks and copy.inner_has("action_masks"):
+                raise RunError(
+                    'A VectorEnv must give its masks as info["action_mask"], and not by a method. '
+                    "To ignore them, set action_masks=false."
+                )
         if has_masks and config.data_digest:
             raise RunError(
                 f"{make.name} names its legal actions, and data does not. Set action_masks=false."
@@ -121,7 +136,8 @@ def checked_config(
         config = dataclasses.replace(config, settings=config.settings | {"action_masks": True})
     if callable(code.env):
         with make() as second:
-            if second.unwrapped is env.unwrapped:
+            one, other = (getattr(x.unwrapped, "vector", x.unwrapped) for x in (env, second))
+            if one is other:
                 raise RunError(f"{make.name} must make a new environment at each call.")
     _check_actions(kind, config, env.action_space, raw_action_space(env))
     if isinstance(settings, OffPolicySettings):
@@ -133,7 +149,12 @@ def checked_config(
     # Another time limit, or a wrapper that scales rewards, gives the threshold another meaning.
     is_unchanged = not (callable(code.env) or config.env_options or config.eval_step_limit)
     is_unchanged &= not (config.eval_env or config.eval_env_options)
-    if is_unchanged and not stop_at_given and env.spec and env.spec.reward_threshold is not None:
+    if (
+        is_unchanged
+        and "stop_at" not in choices
+        and env.spec
+        and env.spec.reward_threshold is not None
+    ):
         return dataclasses.replace(config, stop_at=float(env.spec.reward_threshold))
     return config
 
@@ -164,6 +185,14 @@ def check_can_export(run: Run) -> None:
             raise RunError(f"This run's policy could not be exported. {reason}") from error
 
 
+def _with_num_envs(config: RunConfig, count: int, choices: Mapping[str, object]) -> RunConfig:
+    own = config.settings["num_envs"]
+    if own != count and "num_envs" in cast(dict, choices.get("settings", {})):
+        raise RunError(f"num_envs is {own}, and the VectorEnv has {count}. Leave the setting out.")
+    _check_limits(settings := config.settings | {"num_envs": count})
+    return dataclasses.replace(config, settings=settings)
+
+
 def _check_limits(settings: dict[str, object]) -> None:
     for name, most in LIMITS.items():
         factors = [settings.get(factor) for factor in name.split(" × ")]
@@ -179,15 +208,17 @@ def _check_tensor_env(env: gym.Env) -> None:
             raise RunError(str(error)) from error
 
 
-def _refuse_statistics(env: gym.Env) -> None:
-    while isinstance(env, gym.Wrapper):
+def _refuse_statistics(env: gym.Env | gym.vector.VectorEnv) -> None:
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper | Copy):
         for attribute, what in _STATISTICS.items():
-            if attribute in vars(env) and getattr(env, "update_running_mean", True):
+            is_own = attribute in vars(env) and getattr(env, "update_running_mean", True)
+            if is_own or (isinstance(env, Copy) and env.inner_has(attribute)):
+                wrapper = type(env).__name__ if is_own else "a wrapper inside the vector"
                 raise RunError(
-                    f"The statistics of {type(env).__name__} would reach no checkpoint, evaluation "
-                    f"or export. Remove the wrapper: normalize_{what} does its work."
+                    f"The statistics of {wrapper} would reach no checkpoint, evaluation or export. "
+                    f"Remove the wrapper: normalize_{what} does its work."
                 )
-        env = env.env
+        env = env.vector if isinstance(env, Copy) else env.env
 
 
 def _check_actions(

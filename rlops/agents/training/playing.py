@@ -42,13 +42,14 @@ class Player:
             return compiled(episodes, rng, max_steps)
         count = min(self._agent.settings.num_envs, episodes)
         seeds = rng.integers(2**31, size=episodes).tolist()
-        state = tf.nest.map_structure(np.asarray, initial_state(policy, count))
+        state: list[np.ndarray] = []
 
         def act(observation: Observation, is_first: np.ndarray) -> np.ndarray:
             action, *state[:] = compiled(observation, is_first, draw_seed(rng), *state)
             return action
 
         with contextlib.closing(open_envs(self.make, count, *seeds[:2])) as envs:
+            state += tf.nest.map_structure(np.asarray, initial_state(policy, len(envs.arrays[0])))
             return evaluate(act, envs, seeds, max_steps)
 
     def _compile(self, policy: AgentPolicy) -> Callable:

@@ -20,11 +20,12 @@ from rlops.agents.environments.evaluation import (
     DEFAULT_STEP_LIMIT,
     Evaluation,
 )
+from rlops.agents.environments.gym_vector import VectorEnvs
 from rlops.agents.environments.make import EnvMaker, raw_action_space
 from rlops.agents.environments.spaces import ActionSpace
 from rlops.agents.environments.tensor_vector import TensorEnvironments
 from rlops.agents.environments.tensor_view import TensorView, tensor_view
-from rlops.agents.environments.vector import Environments, open_envs
+from rlops.agents.environments.vector import Environments, VectorEnvironments, open_envs
 from rlops.agents.environments.wrappers import GlobalGenerators
 from rlops.agents.errors import RunError
 from rlops.agents.loops.base import AnyEnvironments, Loop
@@ -186,8 +187,11 @@ class Run:
         if self._view and is_built_in and not (data or hindsight):
             envs = TensorEnvironments(self._view, settings, rng)
         elif self.env_maker:
-            copies = open_envs(self.env_maker, settings.num_envs, *seed)
-            envs = Environments(stack.enter_context(contextlib.closing(copies)), rng)
+            envs = self._gym_environments(seed, rng, stack)
+            if envs.idle is not None and not is_built_in:
+                raise RunError(
+                    "An agent with its own loop needs a vector that resets in the same step."
+                )
         if not (is_built_in and isinstance(agent, OffPolicyAgent)):
             return envs, agent.make_loop(envs, rng)  # type: ignore[arg-type]
         if not (envs or data):
@@ -198,6 +202,18 @@ class Run:
         return envs, OffPolicyLoop(
             agent, envs, rng, data=logged, goals=goals, is_trained=is_trained
         )
+
+    def _gym_environments(
+        self, seed: Sequence[int], rng: np.random.Generator, stack: contextlib.ExitStack
+    ) -> Environments:
+        assert self.env_maker is not None
+        count = self.agent.settings.num_envs
+        copies = stack.enter_context(contextlib.closing(open_envs(self.env_maker, count, *seed)))
+        if (found := len(copies.arrays[0])) != count:
+            raise RunError(f"The run has num_envs = {count}, and the VectorEnv has {found}.")
+        if isinstance(copies, VectorEnvs):
+            return VectorEnvironments(copies, rng)
+        return Environments(copies, rng)
 
     def _player(self, env_options: Mapping[str, object] | None = None) -> Player:
         """Plays in the environment of the evaluations, once that is known to fit the policy."""

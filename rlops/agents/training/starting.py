@@ -29,7 +29,7 @@ RESULT_VERSION = 2
 _MEANING = "hidden_activation", "scaling_rules", "adapt_to_spaces"
 # What another agent takes over from the run that it starts from.
 _NETWORKS = (
-    *("width", "depth", "layer_norm", "small_images", "discount", *_MEANING),
+    *("width", "depth", "layer_norm", "small_images", "light_convolutions", "discount", *_MEANING),
     *("normalize_observations", "normalize_rewards", "clip_rewards"),
     *("structured_observations", "frame_stack", "atari_preprocessing"),
 )
@@ -95,7 +95,7 @@ def new_start(
             raise RunError(f"{data.source} has changed since that run. To use it, pass --data.")
         config = dataclasses.replace(config, layout=data.layout.as_json(), data_digest=found)
     wanted = _spaces_of(origin.config) if origin else ""
-    config = checks.checked_config(config, code, wanted, data, stop_at_given="stop_at" in choices)
+    config = checks.checked_config(config, code, wanted, data, choices)
     for name in _MEANING if origin else ():
         if config.settings[name] != inherited.get(name, config.settings[name]):
             raise RunError(f"The weights of {config.init_from} need {name} = {inherited[name]}.")

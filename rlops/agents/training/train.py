@@ -51,7 +51,8 @@ def train(
     Args:
       directory: gets the checkpoints, the logs, the last and best policies and `result.json`.
       agent: the name of a built-in agent, or an `Agent` subclass.
-      env: a Gymnasium id, a `TensorEnv`, or a function that makes a new environment.
+      env: a Gymnasium id, a `TensorEnv`, or a function that makes a new environment or a new
+        Gymnasium `VectorEnv`.
       network: a function from an observation space to a new Keras model or Sonnet module, from
         `[B, ...]` observations to `[B, F]` features. The agent adds its heads.
       eval_env: as `env`, for the evaluations alone.

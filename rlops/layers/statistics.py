@@ -1,8 +1,4 @@
-"""Statistics that keep their state, in a Keras model, a Sonnet module or a `tf.Module` alike.
-
-`rlops.RunningMoments` and `rlops.PopArt` are these same classes. Import this module before
-`keras.saving.load_model` reads a model that holds one.
-"""
+"""Statistics that keep their state, in a Keras model, a Sonnet module or a `tf.Module` alike."""
 
 from collections.abc import Sequence
 
@@ -15,8 +11,6 @@ from rlops._core.interop.keras_module import KerasModule, Weight
 from rlops._core.types import TensorLike
 from rlops.batches.moments import Moments, standardize, update_moments
 from rlops.batches.pop_art import PopArtOutput, PopArtState, art, pop, unnormalize_linear
-
-__all__ = ["PopArt", "RunningMoments"]
 
 
 @keras.saving.register_keras_serializable("rlops")
