@@ -20,7 +20,7 @@ from rlops._core.checking.arguments import (
     Probability,
     Real,
 )
-from rlops._core.checking.checks import checked, current, require
+from rlops._core.checking.checks import SEQUENCES, TRANSITIONS, checked, current, require
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.indexing import require_index, take_unchecked
 from rlops._core.maths.selection import expectation, masked_product
@@ -78,7 +78,7 @@ def regress(
     return LossOutput(loss, QExtra(target, td_error))
 
 
-@checked(**_STEP, q_t="B A", legal_actions_mask_t=Mask("B A"))
+@checked(TRANSITIONS, **_STEP, q_t="B A", legal_actions_mask_t=Mask("B A"))
 def qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -117,7 +117,9 @@ def qlearning(
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
-@checked(**_STEP, q_t_value="B A", q_t_selector="B A", legal_actions_mask_t=Mask("B A"))
+@checked(
+    TRANSITIONS, **_STEP, q_t_value="B A", q_t_selector="B A", legal_actions_mask_t=Mask("B A")
+)
 def double_qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -161,7 +163,13 @@ def double_qlearning(
     return LossOutput(loss, DoubleQExtra(target, td_error, best_action))
 
 
-@checked(**_STEP, q_t="B A", action_gap_scale=Real("()", UNIT), legal_actions_mask_t=Mask("B A"))
+@checked(
+    TRANSITIONS,
+    **_STEP,
+    q_t="B A",
+    action_gap_scale=Real("()", UNIT),
+    legal_actions_mask_t=Mask("B A"),
+)
 def persistent_qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -207,7 +215,7 @@ def persistent_qlearning(
     return regress(q_tm1, a_tm1, value_target(r_t, pcont_t, value), huber_delta)
 
 
-@checked(**_STEP, q_t="B A", a_t=Index("B"))
+@checked(TRANSITIONS, **_STEP, q_t="B A", a_t=Index("B"))
 def sarsa(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -245,7 +253,7 @@ def sarsa(
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
-@checked(**_STEP, q_t="B A", probs_a_t=Probability("B A", unless="pcont_t"))
+@checked(TRANSITIONS, **_STEP, q_t="B A", probs_a_t=Probability("B A", unless="pcont_t"))
 def sarse(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -289,7 +297,7 @@ def sarse(
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
-@checked(**_SEQUENCE, legal_actions_mask_t=Mask("T B A"))
+@checked(SEQUENCES, **_SEQUENCE, legal_actions_mask_t=Mask("T B A"))
 def qlambda(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -335,7 +343,7 @@ def qlambda(
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
-@checked(**_SEQUENCE, a_t=Index("T B"))
+@checked(SEQUENCES, **_SEQUENCE, a_t=Index("T B"))
 def sarsa_lambda(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -383,7 +391,7 @@ def sarsa_lambda(
     return regress(q_tm1, a_tm1, target, huber_delta)
 
 
-@checked(**_STEP, v_t="B")
+@checked(TRANSITIONS, **_STEP, v_t="B")
 def qv_learning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,

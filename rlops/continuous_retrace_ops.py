@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.checking.arguments import LAMBDA, Discount, Mask
-from rlops._core.checking.checks import checked
+from rlops._core.checking.checks import SEQUENCES, checked
 from rlops._core.maths.axes import from_columns, to_columns
 from rlops._core.maths.limits import at_most
 from rlops._core.maths.selection import bootstrap, masked_product, select
@@ -46,7 +46,7 @@ _SEQUENCE = {
 }
 
 
-@checked(**_SEQUENCE, behaviour_action_log_probs="T B", target_action_log_probs="T B")
+@checked(SEQUENCES, **_SEQUENCE, behaviour_action_log_probs="T B", target_action_log_probs="T B")
 def retrace_from_action_log_probs(
     behaviour_action_log_probs: TensorLike,
     target_action_log_probs: TensorLike,
@@ -94,11 +94,12 @@ def retrace_from_action_log_probs(
 
 
 @checked(
+    SEQUENCES,
     **_SEQUENCE
     | dict.fromkeys(("q_values", "values", "next_values"), "T B ...")
     | dict.fromkeys(("log_rhos", "rewards"), "T B ...?")
     | {"discounts": Discount("T B ...?")}
-    | {"bootstrap_value": "B ..."}
+    | {"bootstrap_value": "B ..."},
 )
 def retrace_from_importance_weights(
     log_rhos: TensorLike,

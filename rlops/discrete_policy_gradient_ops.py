@@ -10,13 +10,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.checking.arguments import Index, Mask
-from rlops._core.checking.checks import checked, current
+from rlops._core.checking.checks import TRANSITIONS, checked, current
 from rlops._core.checking.nests import components
 from rlops._core.losses import actor_critic
 from rlops._core.maths import guards
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.logits import mask_illegal
-from rlops._core.maths.selection import select
+from rlops._core.maths.selection import maybe_stop_gradient, select
 from rlops._core.primitives.policies import entropy, log_prob
 from rlops._core.types import LossOutput, TensorLike, TensorNest
 
@@ -108,6 +108,7 @@ def discrete_policy_gradient(
     name: str = "discrete_policy_gradient",
     *,
     legal_actions_mask: TensorNest | None = None,
+    stop_target_gradients: bool = True,
 ) -> tf.Tensor:
     r"""The score-function loss of each action taken.
 
@@ -122,6 +123,7 @@ def discrete_policy_gradient(
       action_values: `[...]` returns or advantages. No gradient flows into them.
       name: name scope.
       legal_actions_mask: `[..., A]` actions that could be taken, nested like the logits.
+      stop_target_gradients: False lets the gradient into `action_values`.
 
     Returns:
       `[...]` losses.
@@ -131,7 +133,7 @@ def discrete_policy_gradient(
     """
     log_probs = _Policy(policy_logits, legal_actions_mask, "...").log_prob(actions)
     weights = current().check("action_values", action_values, "...")
-    return -guards.times(log_probs, tf.stop_gradient(weights))
+    return -guards.times(log_probs, maybe_stop_gradient(weights, stop_target_gradients))
 
 
 @checked(mask=Mask("T B"))
@@ -143,6 +145,7 @@ def discrete_policy_gradient_loss(
     *,
     mask: TensorLike | None = None,
     legal_actions_mask: TensorNest | None = None,
+    stop_target_gradients: bool = True,
 ) -> tf.Tensor:
     r"""`discrete_policy_gradient` of sequences, summed over time.
 
@@ -155,6 +158,7 @@ def discrete_policy_gradient_loss(
       name: name scope.
       mask: `[T, B]` false for padding, which is not read.
       legal_actions_mask: `[T, B, A]` actions that could be taken, nested like the logits.
+      stop_target_gradients: False lets the gradient into `action_values`.
 
     Returns:
       `[B]` losses.
@@ -164,10 +168,12 @@ def discrete_policy_gradient_loss(
     """
     log_probs = _Policy(policy_logits, legal_actions_mask, "T B", mask).log_prob(actions)
     weights = select(mask, current().check("action_values", action_values, "T B"))
-    return -tf.reduce_sum(guards.times(log_probs, tf.stop_gradient(weights)), 0)
+    return -tf.reduce_sum(
+        guards.times(log_probs, maybe_stop_gradient(weights, stop_target_gradients)), 0
+    )
 
 
-@checked(**actor_critic.ARGUMENTS)
+@checked(TRANSITIONS.but(advantages=1, discounted_returns=1), **actor_critic.ARGUMENTS)
 def sequence_advantage_actor_critic_loss(
     policy_logits: TensorNest,
     baseline_values: TensorLike,
@@ -185,6 +191,7 @@ def sequence_advantage_actor_critic_loss(
     legal_actions_mask: TensorNest | None = None,
     truncated: TensorLike | None = None,
     next_values: TensorLike | None = None,
+    stop_target_gradients: bool = True,
 ) -> LossOutput:
     r"""The A2C and A3C loss of a softmax policy, summed over time.
 
@@ -211,6 +218,8 @@ def sequence_advantage_actor_critic_loss(
       legal_actions_mask: `[T, B, A]` actions that could be taken, nested like the logits.
       truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
       next_values: `[T, B]` value of the observation that each step led to; read where `truncated`.
+      stop_target_gradients: False lets the gradient into the returns, by the rewards, the
+        discounts and λ. The gradient by the values stays as it is.
 
     Returns:
       `loss` `[B]`, and `extra` with `entropy` `[B]` and `entropy_loss` `[B]` (None with no
@@ -224,8 +233,7 @@ def sequence_advantage_actor_critic_loss(
     """
     policy = _Policy(policy_logits, legal_actions_mask, "T B", mask)
     entropies = None if entropy_cost is None else policy.entropy_and_loss(normalise_entropy)
-    returns = actor_critic.masked_returns(
-        baseline_values, rewards, pcontinues, bootstrap_value, lambda_, mask, truncated, next_values
-    )
+    steps = rewards, pcontinues, bootstrap_value, lambda_, mask, truncated, next_values
+    returns = actor_critic.masked_returns(baseline_values, *steps, stop_target_gradients)
     log_probs, costs = policy.log_prob(actions), (entropy_cost, baseline_cost)
     return actor_critic.loss(log_probs, entropies, baseline_values, returns, *costs, mask)

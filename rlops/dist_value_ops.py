@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.checking.arguments import Index, KernelDiscount, Mask, Support
-from rlops._core.checking.checks import checked
+from rlops._core.checking.checks import TRANSITIONS, checked
 from rlops._core.primitives.categorical import action_cross_entropy, categorical_target
 from rlops._core.types import LossOutput, TensorLike
 
@@ -38,7 +38,7 @@ def _loss(logits: tf.Tensor, actions: tf.Tensor, *target_inputs: tf.Tensor | Non
     return LossOutput(loss, CategoricalExtra(target))
 
 
-@checked(**_Q_STEP)
+@checked(TRANSITIONS, **_Q_STEP)
 def categorical_dist_qlearning(
     atoms_tm1: TensorLike,
     logits_q_tm1: TensorLike,
@@ -81,7 +81,7 @@ def categorical_dist_qlearning(
     return _loss(logits_q_tm1, a_tm1, *step, None, legal_actions_mask_t)
 
 
-@checked(**_Q_STEP, q_t_selector="B A")
+@checked(TRANSITIONS, **_Q_STEP, q_t_selector="B A")
 def categorical_dist_double_qlearning(
     atoms_tm1: TensorLike,
     logits_q_tm1: TensorLike,
@@ -125,7 +125,7 @@ def categorical_dist_double_qlearning(
     return _loss(logits_q_tm1, a_tm1, *step, q_t_selector, legal_actions_mask_t)
 
 
-@checked(logits_v_tm1="B K", logits_v_t="B P", **_STEP)
+@checked(TRANSITIONS, logits_v_tm1="B K", logits_v_t="B P", **_STEP)
 def categorical_dist_td_learning(
     atoms_tm1: TensorLike,
     logits_v_tm1: TensorLike,

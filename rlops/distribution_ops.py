@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.checking.arguments import POSITIVE, Index, Mask, Probability, Real, Support
-from rlops._core.checking.checks import checked, current, in_network_type
+from rlops._core.checking.checks import TRANSITIONS, checked, current, in_network_type
 from rlops._core.maths import guards, random
 from rlops._core.maths.axes import broadcast_like, shape_of
 from rlops._core.maths.gaussian import (
@@ -25,7 +25,7 @@ from rlops._core.primitives.projection import project
 from rlops._core.types import TensorLike
 
 
-@checked(p="B P", z_p="B P", z_q=Support("K"))
+@checked(TRANSITIONS, p="B P", z_p="B P", z_q=Support("K"))
 def l2_project(
     z_p: TensorLike, p: TensorLike, z_q: TensorLike, *, name: str | None = None
 ) -> tf.Tensor:

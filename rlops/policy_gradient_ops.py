@@ -18,7 +18,7 @@ from rlops._core.losses import actor_critic
 from rlops._core.maths import guards
 from rlops._core.maths.axes import rank_of
 from rlops._core.maths.policies import read, sum_trailing
-from rlops._core.maths.selection import select
+from rlops._core.maths.selection import maybe_stop_gradient, select
 from rlops._core.types import (
     Distribution,
     DistributionNest,
@@ -63,6 +63,8 @@ def policy_gradient(
     action_values: TensorLike,
     policy_vars: Variables | None = None,
     name: str = "policy_gradient",
+    *,
+    stop_target_gradients: bool = True,
 ) -> tf.Tensor:
     r"""The score-function loss of each action taken.
 
@@ -78,6 +80,7 @@ def policy_gradient(
       action_values: `[...]` returns or advantages. No gradient flows into them.
       policy_vars: not needed; accepted for trfl's sake.
       name: name scope.
+      stop_target_gradients: False lets the gradient into `action_values`.
 
     Returns:
       `[...]` losses.
@@ -90,7 +93,8 @@ def policy_gradient(
     check = current().check
     rank = rank_of(check("action_values", action_values, "..._"))
     log_probs = tf.add_n([check("policies", sum_trailing(x, rank), "...") for x in terms])
-    return -guards.times(log_probs, tf.stop_gradient(check("action_values", action_values, "...")))
+    weights = check("action_values", action_values, "...")
+    return -guards.times(log_probs, maybe_stop_gradient(weights, stop_target_gradients))
 
 
 @checked(mask=Mask("T B"))
@@ -102,6 +106,7 @@ def policy_gradient_loss(
     name: str = "policy_gradient_loss",
     *,
     mask: TensorLike | None = None,
+    stop_target_gradients: bool = True,
 ) -> tf.Tensor:
     r"""`policy_gradient` of sequences, summed over time.
 
@@ -114,6 +119,7 @@ def policy_gradient_loss(
       policy_vars: not needed; accepted for trfl's sake.
       name: name scope.
       mask: `[T, B]` false for padding, as in `sequence_a2c_loss`.
+      stop_target_gradients: False lets the gradient into `action_values`.
 
     Returns:
       `[B]` losses.
@@ -125,7 +131,9 @@ def policy_gradient_loss(
     """
     log_probs = _per_step(_read(policies, actions, "T B", mask)[1], mask)
     weights = select(mask, current().check("action_values", action_values, "T B"))
-    return -tf.reduce_sum(guards.times(log_probs, tf.stop_gradient(weights)), 0)
+    return -tf.reduce_sum(
+        guards.times(log_probs, maybe_stop_gradient(weights, stop_target_gradients)), 0
+    )
 
 
 @checked()
@@ -180,6 +188,7 @@ def sequence_a2c_loss(
     mask: TensorLike | None = None,
     truncated: TensorLike | None = None,
     next_values: TensorLike | None = None,
+    stop_target_gradients: bool = True,
 ) -> LossOutput:
     r"""The A2C and A3C loss of any policy, summed over time.
 
@@ -207,6 +216,8 @@ def sequence_a2c_loss(
         that the distribution lists in `parameter_properties()`; a bijector's own are not covered.
       truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
       next_values: `[T, B]` value of the observation that each step led to; read where `truncated`.
+      stop_target_gradients: False lets the gradient into the returns, by the rewards, the
+        discounts and λ. The gradient by the values stays as it is.
 
     Returns:
       `loss` `[B]`, and `extra` with `entropy` `[B]` and `entropy_loss` `[B]` (None with no
@@ -226,8 +237,7 @@ def sequence_a2c_loss(
             given = entropy_scale_op(policies)
             scale = select(mask, current().check("entropy_scale_op(policies)", given, LAMBDA.shape))
         entropies = (entropy, -scale * entropy)
-    returns = actor_critic.masked_returns(
-        baseline_values, rewards, pcontinues, bootstrap_value, lambda_, mask, truncated, next_values
-    )
+    steps = rewards, pcontinues, bootstrap_value, lambda_, mask, truncated, next_values
+    returns = actor_critic.masked_returns(baseline_values, *steps, stop_target_gradients)
     log_probs, costs = _per_step(terms, mask), (entropy_cost, baseline_cost)
     return actor_critic.loss(log_probs, entropies, baseline_values, returns, *costs, mask)

@@ -11,7 +11,7 @@ from rlops._core.checking.arguments import (
     KernelDiscount,
     Mask,
 )
-from rlops._core.checking.checks import checked
+from rlops._core.checking.checks import SEQUENCES, checked
 from rlops._core.primitives.returns import retrace_target
 from rlops._core.primitives.td import action_td_loss
 from rlops._core.types import LossOutput, TensorLike
@@ -25,6 +25,7 @@ class RetraceCoreExtra(NamedTuple):
 
 
 @checked(
+    SEQUENCES,
     qs="T+1 B A",
     targnet_qs="T+1 B A",
     actions=Index("T+1 B"),
@@ -91,6 +92,7 @@ def retrace(
 
 
 @checked(
+    SEQUENCES,
     q_tm1="T B A",
     a_tm1=Index("T B"),
     r_t="T B",

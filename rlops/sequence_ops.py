@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from rlops._core.checking.arguments import LAMBDA, Length, Mask
-from rlops._core.checking.checks import checked, current
+from rlops._core.checking.checks import SEQUENCES, checked, current
 from rlops._core.maths.axes import axis_size, from_columns, to_columns
 from rlops._core.maths.indexing import require_lengths, steps_within
 from rlops._core.maths.selection import select
@@ -66,6 +66,7 @@ def scan_discounted_sum(
 
 
 @checked(
+    SEQUENCES,
     state_values="T B",
     rewards="T B",
     pcontinues="T B",

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.checking.arguments import HUBER_DELTA, LAMBDA, KernelDiscount, Mask
-from rlops._core.checking.checks import checked
+from rlops._core.checking.checks import SEQUENCES, TRANSITIONS, checked
 from rlops._core.primitives.returns import successor_values
-from rlops._core.primitives.td import greedy_target, td_loss
+from rlops._core.primitives.td import greedy_target, loss_and_error, td_loss
 from rlops._core.primitives.windows import lambda_return
 from rlops._core.types import LossOutput, TensorLike
 
@@ -40,7 +40,9 @@ _SEQUENCE = {
 }
 
 
-@checked(v_tm1="B", r_t="B", pcont_t=KernelDiscount("B"), v_t="B", huber_delta=HUBER_DELTA)
+@checked(
+    TRANSITIONS, v_tm1="B", r_t="B", pcont_t=KernelDiscount("B"), v_t="B", huber_delta=HUBER_DELTA
+)
 def td_learning(
     v_tm1: TensorLike,
     r_t: TensorLike,
@@ -75,7 +77,7 @@ def td_learning(
     return LossOutput(loss, TDExtra(target, td_error))
 
 
-@checked(values="T B", **_SEQUENCE)
+@checked(SEQUENCES, values="T B", **_SEQUENCE)
 def generalized_lambda_returns(
     rewards: TensorLike,
     pcontinues: TensorLike,
@@ -120,7 +122,7 @@ def generalized_lambda_returns(
     return estimate(rewards, pcontinues, following, lambda_, truncated, None, argument="pcontinues")
 
 
-@checked(state_values="T B", **_SEQUENCE, huber_delta=HUBER_DELTA)
+@checked(SEQUENCES.but(loss=0), state_values="T B", **_SEQUENCE, huber_delta=HUBER_DELTA)
 def td_lambda(
     state_values: TensorLike,
     rewards: TensorLike,
@@ -132,6 +134,7 @@ def td_lambda(
     huber_delta: TensorLike | None = None,
     truncated: TensorLike | None = None,
     next_values: TensorLike | None = None,
+    stop_target_gradients: bool = True,
 ) -> LossOutput:
     r"""TD(λ) loss, summed over time: the usual baseline loss of an actor-critic.
 
@@ -150,6 +153,8 @@ def td_lambda(
       huber_delta: scalar; beyond an error of this size the loss is linear.
       truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
       next_values: `[T, B]` value of the observation that each step led to; read where `truncated`.
+      stop_target_gradients: False lets the gradient into the returns, by the rewards, the
+        discounts and λ. The gradient by the values stays as it is.
 
     Returns:
       `loss` `[B]`, and `extra` with `temporal_differences` `[T, B]`, which is `G − V` and carries
@@ -159,14 +164,18 @@ def td_lambda(
     array([22.5], dtype=float32)
     """
     following = successor_values(state_values, bootstrap_value, truncated, next_values)
-    returns = lambda_return(
-        rewards, pcontinues, following, lambda_, truncated, None, argument="pcontinues"
-    )
-    losses, errors, _ = td_loss(state_values, returns, huber_delta, None, None)
+    steps = rewards, pcontinues, tf.stop_gradient(following), lambda_, truncated, None
+    if stop_target_gradients:
+        returns = lambda_return(*steps, argument="pcontinues")
+        losses, errors, _ = td_loss(state_values, returns, huber_delta, None, None)
+    else:
+        returns = lambda_return.graph(*steps, argument="pcontinues")
+        losses, errors = loss_and_error(state_values, returns, huber_delta)
     return LossOutput(tf.reduce_sum(losses, 0), TDLambdaExtra(errors, returns))
 
 
 @checked(
+    TRANSITIONS,
     v_tm1="B",
     r_t="B",
     pcont_t=KernelDiscount("B"),

@@ -1,5 +1,6 @@
 """V-trace: value targets and policy-gradient advantages from off-policy sequences."""
 
+import functools
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -12,15 +13,16 @@ from rlops._core.checking.arguments import (
     Mask,
     Real,
 )
-from rlops._core.checking.checks import checked
+from rlops._core.checking.checks import SEQUENCES, checked
 from rlops._core.maths.axes import from_columns, to_columns
+from rlops._core.maths.selection import masked_product
 from rlops._core.primitives.policies import log_prob
-from rlops._core.primitives.returns import require_successors, vtrace
+from rlops._core.primitives.returns import require_successors, vtrace, vtrace_by
 from rlops._core.types import TensorLike
 
 
 class VTraceReturns(NamedTuple):
-    """Targets for the values and advantages for the policy gradient, neither with a gradient."""
+    """Targets for the values, and advantages for the policy gradient."""
 
     vs: tf.Tensor
     pg_advantages: tf.Tensor
@@ -36,6 +38,7 @@ class VTraceFromLogitsReturns(NamedTuple):
     target_action_log_probs: tf.Tensor
 
 
+_differentiable = functools.partial(vtrace_by, masked_product)
 _OPTIONS = {
     "clip_rho_threshold": Real("()", NON_NEGATIVE, nullable=True),
     "clip_pg_rho_threshold": Real("()", NON_NEGATIVE, nullable=True),
@@ -67,6 +70,7 @@ def log_probs_from_logits_and_actions(
 
 
 @checked(
+    SEQUENCES,
     values="T B",
     target_policy_logits="T B A",
     behaviour_policy_logits="T B A",
@@ -92,6 +96,7 @@ def vtrace_from_logits(
     lambda_: TensorLike = 1.0,
     truncated: TensorLike | None = None,
     next_values: TensorLike | None = None,
+    stop_target_gradients: bool = True,
 ) -> VTraceFromLogitsReturns:
     r"""`vtrace_from_importance_weights` for softmax policies.
 
@@ -113,6 +118,8 @@ def vtrace_from_logits(
       lambda_: scalar, `[B]` or `[T, B]` trace decay.
       truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
       next_values: `[T, B]` value of the observation that each step led to; read where `truncated`.
+      stop_target_gradients: False makes `vs` and `pg_advantages` differentiable by every float
+        input.
 
     Returns:
       `vs` `[T, B]` and `pg_advantages` `[T, B]`, with no gradient; and the differentiable
@@ -130,11 +137,13 @@ def vtrace_from_logits(
     )
     log_rhos = target - behaviour
     options = (lambda_, clip_rho_threshold, clip_pg_rho_threshold, truncated, next_values)
-    vs, advantages = vtrace(log_rhos, discounts, rewards, values, bootstrap_value, *options)
+    estimate = vtrace if stop_target_gradients else _differentiable
+    vs, advantages = estimate(log_rhos, discounts, rewards, values, bootstrap_value, *options)
     return VTraceFromLogitsReturns(vs, advantages, log_rhos, behaviour, target)
 
 
 @checked(
+    SEQUENCES,
     values="T B ...",
     log_rhos="T B ...?",
     discounts=KernelDiscount("T B ...?"),
@@ -156,6 +165,7 @@ def vtrace_from_importance_weights(
     lambda_: TensorLike = 1.0,
     truncated: TensorLike | None = None,
     next_values: TensorLike | None = None,
+    stop_target_gradients: bool = True,
 ) -> VTraceReturns:
     r"""V-trace value targets and policy-gradient advantages.
 
@@ -183,6 +193,8 @@ def vtrace_from_importance_weights(
       truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
       next_values: `[T, B, ...]` value of the observation that each step led to; read where
         `truncated`.
+      stop_target_gradients: False makes `vs` and `pg_advantages` differentiable by every float
+        input.
 
     Returns:
       `vs` `[T, B, ...]` and `pg_advantages` `[T, B, ...]`, with no gradient.
@@ -199,5 +211,6 @@ def vtrace_from_importance_weights(
         bootstrap_value = tf.reshape(bootstrap_value, [-1])
         lambda_ = to_columns(tf.broadcast_to(lambda_, tf.shape(values)[:2]), values)
     limits = (clip_rho_threshold, clip_pg_rho_threshold)
-    vs, advantages = vtrace(*steps, bootstrap_value, lambda_, *limits, *ends)
+    estimate = vtrace if stop_target_gradients else _differentiable
+    vs, advantages = estimate(*steps, bootstrap_value, lambda_, *limits, *ends)
     return VTraceReturns(from_columns(vs, values), from_columns(advantages, values))

@@ -17,7 +17,7 @@ from rlops._core.checking.arguments import (
     Mask,
     Real,
 )
-from rlops._core.checking.checks import checked
+from rlops._core.checking.checks import TRANSITIONS, checked
 from rlops._core.losses.critics import ensemble_td_loss, min_over_critics
 from rlops._core.maths import guards
 from rlops._core.maths.axes import axis_size
@@ -47,7 +47,13 @@ _POSITIVE = Real("()", POSITIVE)
 _EXPECTILE = Real("()", UNIT)
 
 
-@checked(q_values="B A", actions=Index("B"), temperature=_POSITIVE, legal_actions_mask=Mask("B A"))
+@checked(
+    TRANSITIONS,
+    q_values="B A",
+    actions=Index("B"),
+    temperature=_POSITIVE,
+    legal_actions_mask=Mask("B A"),
+)
 def cql_loss(
     q_values: TensorLike,
     actions: TensorLike,
@@ -82,7 +88,9 @@ def cql_loss(
     return LossOutput(soft_value - data_value, CQLExtra(soft_value, data_value))
 
 
-@checked(q_values="B", sample_q_values="S B", sample_log_probs="S B", temperature=_POSITIVE)
+@checked(
+    TRANSITIONS, q_values="B", sample_q_values="S B", sample_log_probs="S B", temperature=_POSITIVE
+)
 def continuous_cql_loss(
     q_values: TensorLike,
     sample_q_values: TensorLike,
@@ -164,7 +172,7 @@ def expectile_loss(
     return _expectile_loss(predictions, targets, expectile)
 
 
-@checked(values="B", q_values="N B", expectile=_EXPECTILE)
+@checked(TRANSITIONS, values="B", q_values="N B", expectile=_EXPECTILE)
 def iql_value_loss(
     values: TensorLike,
     q_values: TensorLike,
@@ -194,7 +202,14 @@ def iql_value_loss(
     return _expectile_loss(values, tf.stop_gradient(min_over_critics(q_values)), expectile)
 
 
-@checked(q_tm1="N B", r_t="B", pcont_t=Discount("B"), v_t="B", huber_delta=HUBER_DELTA)
+@checked(
+    TRANSITIONS.but(td_error=1),
+    q_tm1="N B",
+    r_t="B",
+    pcont_t=Discount("B"),
+    v_t="B",
+    huber_delta=HUBER_DELTA,
+)
 def iql_critic_loss(
     q_tm1: TensorLike,
     r_t: TensorLike,
@@ -230,6 +245,7 @@ def iql_critic_loss(
 
 
 @checked(
+    TRANSITIONS,
     log_probs="B",
     q_values="N B",
     values="B",

@@ -64,6 +64,7 @@ def ppo_policy_loss(
     clip_epsilon_high: TensorLike | None = None,
     dual_clip: TensorLike | None = None,
     mask: TensorLike | None = None,
+    stop_target_gradients: bool = True,
     name: str | None = None,
 ) -> LossOutput:
     r"""PPO's clipped surrogate loss.
@@ -84,6 +85,7 @@ def ppo_policy_loss(
       clip_epsilon_high: scalar that replaces ε above 1.
       dual_clip: scalar c > 1. Where A < 0, the loss is at most −c·A.
       mask: `[...]` steps that count.
+      stop_target_gradients: False lets the gradient into `advantages`.
       name: name scope.
 
     Returns:
@@ -94,7 +96,14 @@ def ppo_policy_loss(
     array([-1. , -1.2], dtype=float32)
     """
     clips = clip_epsilon, clip_epsilon_high
-    loss = surrogate(log_probs, old_log_probs, advantages, *clips, mask, None, None, dual_clip)
+    options = *clips, mask, None, None, dual_clip
+    if stop_target_gradients:
+        loss = surrogate(log_probs, old_log_probs, advantages, *options)
+    else:  # The clip depends only on an advantage's sign, so its size is a factor of the loss.
+        sign = 1 - 2 * tf.cast(advantages < 0, advantages.dtype)
+        loss = guards.times(
+            select(mask, sign * advantages), surrogate(log_probs, old_log_probs, sign, *options)
+        )
     ratio, clipped, approx_kl, _ = ratio_statistics(log_probs, old_log_probs, *clips, mask, None)
     return LossOutput(loss, PPOExtra(ratio, clipped, approx_kl))
 
@@ -152,6 +161,7 @@ def ppo_value_loss(
     clip_epsilon: TensorLike = 0.2,
     *,
     mask: TensorLike | None = None,
+    stop_target_gradients: bool = True,
     name: str | None = None,
 ) -> LossOutput:
     r"""PPO's clipped value loss.
@@ -168,6 +178,7 @@ def ppo_value_loss(
       returns: `[...]` targets G.
       clip_epsilon: scalar ε, in the units of the values; `np.inf` turns the clip off.
       mask: `[...]` steps that count.
+      stop_target_gradients: False lets the gradient into `returns`.
       name: name scope.
 
     Returns:
@@ -177,14 +188,15 @@ def ppo_value_loss(
     array([2.], dtype=float32)
     """
     values, reach = select(mask, values), tf.stop_gradient(clip_epsilon)
-    old_values, returns = (select(mask, tf.stop_gradient(x)) for x in (old_values, returns))
+    old_values = select(mask, tf.stop_gradient(old_values))
+    returns = select(mask, maybe_stop_gradient(returns, stop_target_gradients))
 
-    def step_loss(values: tf.Tensor) -> tf.Tensor:
+    def step_loss(values: tf.Tensor, returns: tf.Tensor) -> tf.Tensor:
         near = clip(values, old_values - reach, old_values + reach)
         loss = 0.5 * at_least(tf.square(values - returns), tf.square(near - returns))
         return nan_to_gradient(loss, values)
 
-    loss = guards.by_element(step_loss, values)
+    loss = guards.by_element(step_loss, values, returns)
     clipped = tf.abs(values - old_values) > reach
     return LossOutput(loss, ClippedExtra(tf.cast(clipped, loss.dtype)))
 
@@ -205,6 +217,7 @@ def ppo_kl_penalty_loss(
     kl_cost: TensorLike,
     *,
     mask: TensorLike | None = None,
+    stop_target_gradients: bool = True,
     name: str | None = None,
 ) -> LossOutput:
     r"""PPO's surrogate loss with a KL penalty in place of the clip.
@@ -222,6 +235,7 @@ def ppo_kl_penalty_loss(
       kl: `[...]` KL(old ‖ new) in each state, as from `categorical_kl_divergence`.
       kl_cost: scalar β.
       mask: `[...]` steps that count.
+      stop_target_gradients: False lets the gradient into `advantages`.
       name: name scope.
 
     Returns:
@@ -233,10 +247,17 @@ def ppo_kl_penalty_loss(
     log_ratio = select(mask, log_probs - tf.stop_gradient(old_log_probs))
     penalty = masked_product(tf.stop_gradient(kl_cost), select(mask, kl))
 
-    def step_loss(log_ratio: tf.Tensor, penalty: tf.Tensor) -> tf.Tensor:
-        return nan_to_gradient(penalty - times_exp(select(mask, advantages), log_ratio), log_ratio)
+    advantages = select(mask, maybe_stop_gradient(advantages, stop_target_gradients))
 
-    loss = guards.by_element(step_loss, log_ratio, penalty)
+    def step_loss(log_ratio: tf.Tensor, penalty: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
+        gain = (
+            times_exp(advantages, log_ratio)
+            if stop_target_gradients
+            else advantages * tf.exp(log_ratio)
+        )
+        return nan_to_gradient(penalty - gain, log_ratio)
+
+    loss = guards.by_element(step_loss, log_ratio, penalty, advantages)
     return LossOutput(loss, KLPenaltyExtra(tf.stop_gradient(tf.exp(log_ratio))))
 
 

@@ -13,7 +13,7 @@ from rlops._core.checking.arguments import (
     Probability,
     Real,
 )
-from rlops._core.checking.checks import checked
+from rlops._core.checking.checks import SEQUENCES, checked
 from rlops._core.maths import guards
 from rlops._core.maths.limits import at_most
 from rlops._core.maths.selection import bootstrap, masked_product, maybe_stop_gradient, select
@@ -36,7 +36,7 @@ _CORRECTIONS = {
 }
 
 
-@checked(pi_a_t=Probability("T B"), mu_a_t=Probability("T B"), lambda_=LAMBDA)
+@checked(SEQUENCES, pi_a_t=Probability("T B"), mu_a_t=Probability("T B"), lambda_=LAMBDA)
 def trace_coefficients(
     pi_a_t: TensorLike,
     mu_a_t: TensorLike,
@@ -75,7 +75,7 @@ def trace_coefficients(
     return guards.by_element(masked_product, lambda_, corrections)
 
 
-@checked(q_t="T B", v_t="T B", c_t=_TRACE, **_STEPS)
+@checked(SEQUENCES, q_t="T B", v_t="T B", c_t=_TRACE, **_STEPS)
 def general_off_policy_returns_from_q_and_v(
     q_t: TensorLike,
     v_t: TensorLike,
@@ -119,7 +119,12 @@ def general_off_policy_returns_from_q_and_v(
 
 
 @checked(
-    q_t="T B A", a_t=Index("T B"), c_t=_TRACE, pi_t=Probability("T B A", unless="pcont_t"), **_STEPS
+    SEQUENCES,
+    q_t="T B A",
+    a_t=Index("T B"),
+    c_t=_TRACE,
+    pi_t=Probability("T B A", unless="pcont_t"),
+    **_STEPS,
 )
 def general_off_policy_returns_from_action_values(
     q_t: TensorLike,
@@ -165,6 +170,7 @@ def general_off_policy_returns_from_action_values(
 
 
 @checked(
+    SEQUENCES,
     v_tm1="T B",
     v_t="T B",
     rho_tm1=Probability("T B"),

@@ -15,7 +15,7 @@ from rlops._core.checking.arguments import (
     Probability,
     Real,
 )
-from rlops._core.checking.checks import checked, require
+from rlops._core.checking.checks import TRANSITIONS, checked, require
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.indexing import take, take_greedy
 from rlops._core.maths.selection import bootstrap, expectation, masked_product, select
@@ -41,7 +41,7 @@ def _regress(
     return LossOutput(loss, QuantileExtra(targets))
 
 
-@checked(quantiles="B N", taus=_TAUS, targets="B M", huber_param=_HUBER)
+@checked(TRANSITIONS, quantiles="B N", taus=_TAUS, targets="B M", huber_param=_HUBER)
 def quantile_regression_loss(
     quantiles: TensorLike,
     taus: TensorLike,
@@ -76,6 +76,7 @@ def quantile_regression_loss(
 
 
 @checked(
+    TRANSITIONS,
     dist_q_tm1="B N A",
     tau_q_tm1=_TAUS,
     a_tm1=Index("B"),
@@ -141,6 +142,7 @@ def _repeat(x: tf.Tensor, times: int | tf.Tensor) -> tf.Tensor:
 
 
 @checked(
+    TRANSITIONS,
     dist_q_tm1="B N A",
     tau_q_tm1=_TAUS,
     a_tm1=Index("B"),
@@ -207,6 +209,7 @@ def quantile_expected_sarsa(
 
 
 @checked(
+    TRANSITIONS,
     quantiles_tm1="B C N",
     taus=_TAUS,
     r_t="B",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.checking.arguments import LAMBDA, STEP_COUNT, Discount, Index, KernelDiscount, Mask
-from rlops._core.checking.checks import checked, current
+from rlops._core.checking.checks import SEQUENCES, checked, current
 from rlops._core.maths.axes import broadcast_like
 from rlops._core.primitives.returns import gae, require_successors
 from rlops._core.primitives.sweep import backward_sweep
@@ -30,7 +30,7 @@ class SweepOutput(NamedTuple):
 _STEPS = {"rewards": "T B", "pcontinues": KernelDiscount("T B"), "truncated": Mask("T B")}
 
 
-@checked(next_values="..._", **_STEPS)
+@checked(SEQUENCES, next_values="..._", **_STEPS)
 def discounted_returns(
     rewards: TensorLike,
     pcontinues: TensorLike,
@@ -71,7 +71,7 @@ def discounted_returns(
     )
 
 
-@checked(next_values="T B", **_STEPS, lambda_=LAMBDA)
+@checked(SEQUENCES, next_values="T B", **_STEPS, lambda_=LAMBDA)
 def lambda_returns(
     rewards: TensorLike,
     pcontinues: TensorLike,
@@ -111,7 +111,7 @@ def lambda_returns(
     )
 
 
-@checked(next_values="T B", **_STEPS, n=STEP_COUNT, lambda_=LAMBDA)
+@checked(SEQUENCES, next_values="T B", **_STEPS, n=STEP_COUNT, lambda_=LAMBDA)
 def n_step_returns(
     rewards: TensorLike,
     pcontinues: TensorLike,
@@ -154,6 +154,7 @@ def n_step_returns(
 
 
 @checked(
+    SEQUENCES,
     values="T B",
     rewards="T B",
     pcontinues=KernelDiscount("T B"),
@@ -204,6 +205,7 @@ def generalized_advantage_estimation(
 
 
 @checked(
+    SEQUENCES,
     q_values="T+1 B A",
     actions=Index("T B"),
     rewards="T B",

@@ -13,7 +13,7 @@ from rlops._core.checking.arguments import (
     Real,
     Rule,
 )
-from rlops._core.checking.checks import checked
+from rlops._core.checking.checks import TRANSITIONS, checked
 from rlops._core.losses.critics import ensemble_td_loss, min_over_critics
 from rlops._core.maths import guards
 from rlops._core.maths.indexing import take
@@ -47,7 +47,7 @@ def _assess(logits: tf.Tensor, q_values: tf.Tensor) -> SACActorExtra:
     )
 
 
-@checked(**_SOFT_Q)
+@checked(TRANSITIONS, **_SOFT_Q)
 def soft_qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -90,6 +90,7 @@ def soft_qlearning(
 
 
 @checked(
+    TRANSITIONS,
     **_SOFT_Q,
     target_q_tm1="B A",
     bonus_scale=Real("()", UNIT),
@@ -150,7 +151,14 @@ def munchausen_qlearning(
     return regress(q_tm1, a_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
 
 
-@checked(q_tm1="N B A", **_STEP, q_t="M B A", logits_t="B A", temperature=_ALPHA)
+@checked(
+    TRANSITIONS.but(td_error=1),
+    q_tm1="N B A",
+    **_STEP,
+    q_t="M B A",
+    logits_t="B A",
+    temperature=_ALPHA,
+)
 def discrete_sac_critic_loss(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -197,7 +205,9 @@ def discrete_sac_critic_loss(
     return LossOutput(loss, QExtra(*extra))
 
 
-@checked(logits="B A", q_values="N B A", temperature=_ALPHA, legal_actions_mask=Mask("B A"))
+@checked(
+    TRANSITIONS, logits="B A", q_values="N B A", temperature=_ALPHA, legal_actions_mask=Mask("B A")
+)
 def discrete_sac_actor_loss(
     logits: TensorLike,
     q_values: TensorLike,
@@ -231,7 +241,11 @@ def discrete_sac_actor_loss(
 
 
 @checked(
-    logits="B A", log_temperature="()", target_entropy="() | B", legal_actions_mask=Mask("B A")
+    TRANSITIONS.but(temperature=None),
+    logits="B A",
+    log_temperature="()",
+    target_entropy="() | B",
+    legal_actions_mask=Mask("B A"),
 )
 def discrete_sac_temperature_loss(
     log_temperature: TensorLike,

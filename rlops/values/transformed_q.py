@@ -8,7 +8,7 @@ gradient flows into `q_tm1` only.
 import tensorflow as tf
 
 from rlops._core.checking.arguments import HUBER_DELTA, LAMBDA, STEP_COUNT, Discount, Index, Mask
-from rlops._core.checking.checks import checked, current
+from rlops._core.checking.checks import SEQUENCES, checked, current
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.indexing import require_index, take_unchecked
 from rlops._core.primitives.returns import retrace_target
@@ -36,7 +36,7 @@ def _check_pair(tx_pair: TxPair) -> None:
         )
 
 
-@checked(**_SEQUENCE, q_t="T B A", lambda_=LAMBDA, legal_actions_mask_t=Mask("T B A"))
+@checked(SEQUENCES, **_SEQUENCE, q_t="T B A", lambda_=LAMBDA, legal_actions_mask_t=Mask("T B A"))
 def transformed_q_lambda(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -85,7 +85,9 @@ def transformed_q_lambda(
     return regress(q_tm1, a_tm1, tx_pair.apply(returns), huber_delta)
 
 
-@checked(**_SEQUENCE, q_t="T B A", a_t=Index("T B"), pi_t="T B A", mu_t="T B", lambda_=LAMBDA)
+@checked(
+    SEQUENCES, **_SEQUENCE, q_t="T B A", a_t=Index("T B"), pi_t="T B A", mu_t="T B", lambda_=LAMBDA
+)
 def transformed_retrace(
     q_tm1: TensorLike,
     q_t: TensorLike,
@@ -140,7 +142,7 @@ def transformed_retrace(
     return regress(q_tm1, a_tm1, tx_pair.apply(returns), huber_delta)
 
 
-@checked(**_SEQUENCE, target_q_t="T B A", a_t=Index("T B"), n=STEP_COUNT)
+@checked(SEQUENCES, **_SEQUENCE, target_q_t="T B A", a_t=Index("T B"), n=STEP_COUNT)
 def transformed_n_step_q_learning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,

@@ -111,3 +111,44 @@ def test_with_tracing(backend, layers):
 def test_under_xla(layers):
     with rlops.backend("auto"):
         check("lambda_returns", layers)
+
+
+LOGITS, ACTIONS = _RNG.normal(size=(5, 2, 3)), _RNG.integers(3, size=(5, 2))
+
+
+def _inner_losses(x, discounts, **option):
+    """Losses of `[T, B]` network outputs `x`, whose targets depend on `discounts`."""
+    returns = rlops.lambda_returns(REWARDS, discounts, NEXT_VALUES, 0.8, **OPEN)
+    logits, last = LOGITS * x[..., None], NEXT_VALUES[-1] * x[0]
+    vtrace = rlops.vtrace_from_importance_weights(
+        0.3 * WEIGHTS, discounts, REWARDS, VALUES, NEXT_VALUES[-1], **option
+    )
+    return [
+        rlops.ppo_policy_loss(0.2 * x, 0.2 * WEIGHTS, returns, **option).loss,
+        rlops.ppo_value_loss(x, VALUES + 0.1, returns, **option).loss,
+        rlops.ppo_kl_penalty_loss(0.2 * x, 0.2 * WEIGHTS, returns, x * x, 0.1, **option).loss,
+        rlops.discrete_policy_gradient_loss(logits, ACTIONS, returns, **option),
+        rlops.td_lambda(x, REWARDS, discounts, last, 0.8, **option).loss,
+        rlops.sequence_advantage_actor_critic_loss(
+            logits, x, ACTIONS, REWARDS, discounts, last, 0.8, **option
+        ).loss,
+        0.5 * (vtrace.vs - x) ** 2 - vtrace.pg_advantages * x,
+    ]
+
+
+def test_the_inner_step_stays_the_same_and_has_a_gradient_by_gamma(backend):
+    def inner_steps(gamma, **option):
+        x = tf.constant(VALUES)
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            losses = _inner_losses(x, gamma * ALIVE, **option)
+        return [tf.reduce_sum(WEIGHTS * tape.gradient(loss, x)) for loss in losses]
+
+    gamma = tf.constant(0.9, tf.float64)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(gamma)
+        steps = inner_steps(gamma, **OPEN)
+    np.testing.assert_allclose(steps, inner_steps(gamma), 1e-9)
+    expected = np.subtract(inner_steps(gamma + 1e-6), inner_steps(gamma - 1e-6)) / 2e-6
+    assert np.abs(expected).min() > 0.01
+    np.testing.assert_allclose([tape.gradient(step, gamma) for step in steps], expected, 1e-5)

@@ -23,6 +23,10 @@ def held(x):
     return x
 
 
+def held_if(stop, x):
+    return held(x) if stop else x
+
+
 @contextlib.contextmanager
 def holding(recorded=None):
     """Yields a list that records what `held` sees; given such a list, replays it."""

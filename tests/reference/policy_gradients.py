@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.reference.common import held, huber, times
+from tests.reference.common import held, held_if, huber, times
 from tests.reference.discrete_policies import describe_all
 from tests.reference.returns import generalized_lambda_returns
 
@@ -15,22 +15,26 @@ def _share(entropy, most):
     return entropy / np.where(most > 0, most, 1)
 
 
-def _a2c(log_probs, entropy, bonus, baseline_values, mask=None, **sequence):
+def _a2c(
+    log_probs, entropy, bonus, baseline_values, mask=None, stop_target_gradients=True, **sequence
+):
     """Each column on its own, with its masked steps deleted."""
     entropy_cost, baseline_cost = sequence.pop("entropy_cost"), sequence.pop("baseline_cost", 1)
-    returns = np.zeros(baseline_values.shape)
+    returns, fixed = np.zeros(baseline_values.shape), held(baseline_values)
+    sequence |= {k: held(x) for k, x in sequence.items() if k in ("bootstrap_value", "next_values")}
     for b in range(returns.shape[1]):
         steps = np.arange(len(returns)) if mask is None else np.flatnonzero(mask[:, b])
         column = {
             name: x if np.ndim(x) == 0 else x[[b]] if x.ndim == 1 else x[steps][:, [b]]
-            for name, x in (sequence | {"values": baseline_values}).items()
+            for name, x in (sequence | {"values": fixed}).items()
         }
-        returns[steps, b] = generalized_lambda_returns(**column)[:, 0]
-    advantages = held(returns) - _kept(mask, baseline_values)
-    policy_loss = -_kept(mask, log_probs * held(advantages)).sum(0)
+        returns[steps, b] = generalized_lambda_returns(**column, stop_target_gradients=False)[:, 0]
+    returns = held_if(stop_target_gradients, returns)
+    advantages = returns - _kept(mask, baseline_values)
+    policy_loss = -_kept(mask, log_probs * (returns - fixed)).sum(0)
     baseline_loss = baseline_cost * (advantages**2).sum(0) / 2
     entropy, entropy_loss = _kept(mask, entropy).sum(0), -entropy_cost * _kept(mask, bonus).sum(0)
-    extra = (entropy, entropy_loss, baseline_loss, policy_loss, advantages, held(returns))
+    extra = (entropy, entropy_loss, baseline_loss, policy_loss, advantages, returns)
     return policy_loss + baseline_loss + entropy_loss, extra
 
 
@@ -39,13 +43,15 @@ def discrete_policy_entropy_loss(policy_logits, normalise=False, legal_actions_m
     return -(_share(entropy, most) if normalise else entropy), entropy
 
 
-def discrete_policy_gradient(policy_logits, actions, action_values):
-    return -describe_all(policy_logits, actions)[0] * held(action_values)
+def discrete_policy_gradient(policy_logits, actions, action_values, stop_target_gradients=True):
+    return -describe_all(policy_logits, actions)[0] * held_if(stop_target_gradients, action_values)
 
 
-def discrete_policy_gradient_loss(policy_logits, actions, action_values, mask=None):
+def discrete_policy_gradient_loss(
+    policy_logits, actions, action_values, mask=None, stop_target_gradients=True
+):
     log_probs = describe_all(policy_logits, actions, mask=mask)[0]
-    return -_kept(mask, log_probs * held(action_values)).sum(0)
+    return -_kept(mask, log_probs * held_if(stop_target_gradients, action_values)).sum(0)
 
 
 def sequence_advantage_actor_critic_loss(
@@ -65,8 +71,8 @@ def _normal_entropy(scale):
     return np.log(2 * np.pi * np.e * scale**2) / 2
 
 
-def policy_gradient(loc, scale, actions, action_values):
-    return -_normal_log_probs(loc, scale, actions) * held(action_values)
+def policy_gradient(loc, scale, actions, action_values, stop_target_gradients=True):
+    return -_normal_log_probs(loc, scale, actions) * held_if(stop_target_gradients, action_values)
 
 
 def policy_gradient_loss(mask=None, **rest):

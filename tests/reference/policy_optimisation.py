@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.reference.common import held, mean_under, row, softmax, times
+from tests.reference.common import held, held_if, mean_under, row, softmax, times
 from tests.reference.distributions import categorical_entropy, kl_of_row, legal_only
 
 
@@ -60,6 +60,7 @@ def ppo_policy_loss(
     clip_epsilon_high=None,
     dual_clip=None,
     mask=None,
+    stop_target_gradients=True,
 ):
     clip_epsilon = held(clip_epsilon)
     high = 1 + (clip_epsilon if clip_epsilon_high is None else clip_epsilon_high)
@@ -71,7 +72,7 @@ def ppo_policy_loss(
             loss = np.minimum(loss, -dual_clip * advantage)
         return loss, ratio, clipped, ratio - 1 - (new - old)
 
-    fixed = held(old_log_probs), held(advantages)
+    fixed = held(old_log_probs), held_if(stop_target_gradients, advantages)
     loss, *extra = each_step(step, mask, [0, 1, 0, 0], log_probs, *fixed)
     return loss, tuple(map(held, extra))
 
@@ -84,13 +85,19 @@ def clipped_surrogate_pg_loss(prob_ratios_t, adv_t, epsilon, mask=None, stop_tar
     return tuple(each_step(step, mask, [0, 0], prob_ratios_t, adv_t))
 
 
-def ppo_value_loss(values, old_values, returns, clip_epsilon=0.2, mask=None):
+def ppo_value_loss(
+    values, old_values, returns, clip_epsilon=0.2, mask=None, stop_target_gradients=True
+):
     def step(value, old, target):
         near = old + np.clip(value - old, -clip_epsilon, clip_epsilon)
         loss = 0.5 * np.maximum((value - target) ** 2, (near - target) ** 2)
         return loss, abs(value - old) > clip_epsilon
 
-    return tuple(each_step(step, mask, [0, 0], values, held(old_values), held(returns)))
+    return tuple(
+        each_step(
+            step, mask, [0, 0], values, held(old_values), held_if(stop_target_gradients, returns)
+        )
+    )
 
 
 def policy_distillation_loss(

@@ -6,6 +6,7 @@ from tests.reference.common import (
     ends_at,
     greedy,
     held,
+    held_if,
     huber,
     log_softmax,
     mean_under,
@@ -136,6 +137,7 @@ def vtrace_from_importance_weights(
     lambda_=1.0,
     truncated=None,
     next_values=None,
+    stop_target_gradients=True,
 ):
     tops = [np.inf if x is None else x for x in (clip_rho_threshold, clip_pg_rho_threshold)]
     following = successors(values, bootstrap_value, truncated, next_values)
@@ -144,7 +146,7 @@ def vtrace_from_importance_weights(
     for i in np.ndindex(values.shape[2:]):
         part = (..., *i)
         vs[part], advantages[part] = _vtrace(*(x[part] for x in inputs), lambda_, truncated, *tops)
-    return held(vs), held(advantages)
+    return held_if(stop_target_gradients, vs), held_if(stop_target_gradients, advantages)
 
 
 def log_probs_from_logits_and_actions(policy_logits, actions):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.reference.common import held, times
+from tests.reference.common import held, held_if, times
 from tests.reference.policy_optimisation import (
     clipped_step,
     each_step,
@@ -40,13 +40,15 @@ def kl_penalized_rewards(scores, log_probs, ref_log_probs, kl_cost, estimator="k
     return held(rewards), pcontinues, held(kl)
 
 
-def ppo_kl_penalty_loss(log_probs, old_log_probs, advantages, kl, kl_cost, mask=None):
+def ppo_kl_penalty_loss(
+    log_probs, old_log_probs, advantages, kl, kl_cost, mask=None, stop_target_gradients=True
+):
     kl_cost = held(kl_cost)
 
     def step(new, old, advantage, divergence):
         return -np.exp(new - old) * advantage + times(kl_cost, divergence), np.exp(new - old)
 
-    fixed = held(old_log_probs), held(advantages)
+    fixed = held(old_log_probs), held_if(stop_target_gradients, advantages)
     loss, ratio = each_step(step, mask, [0, 1], log_probs, *fixed, kl)
     return loss, held(ratio)
 

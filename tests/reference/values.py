@@ -29,8 +29,9 @@ def qv_max(v_tm1, r_t, pcont_t, q_t, huber_delta=None, legal_actions_mask_t=None
 
 
 def td_lambda(state_values, rewards, pcontinues, bootstrap_value, huber_delta=None, **options):
+    options |= {k: held(x) for k, x in options.items() if k == "next_values"}
     returns = generalized_lambda_returns(
-        rewards, pcontinues, state_values, bootstrap_value, **options
+        rewards, pcontinues, held(state_values), held(bootstrap_value), **options
     )
     errors = returns - state_values
     return huber(errors, huber_delta).sum(0), (errors, returns)

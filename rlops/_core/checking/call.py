@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from rlops._core.checking import plans, reports, values
 from rlops._core.checking.arguments import Data, KernelDiscount, Kind, Real, as_array, as_kind
+from rlops._core.checking.batch_axes import Folding
 from rlops._core.checking.non_finite import Watcher
 from rlops._core.checking.plans import Item, Plan, Step, Value
 from rlops._core.checking.shapes import Sizes
@@ -29,6 +30,7 @@ class Call:
       strict: whether it is in strict mode.
       python_values: the arguments that were no tensors, whose faults are ValueErrors.
       watching: whether strict mode has begun to watch its float arguments.
+      folding: set where B stands for other than one axis. The body still sees one.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Call:
         self.dtype: tf.DType | None = None
         self.python_values: list[str] = []
         self.watching = False
+        self.folding: Folding | None = None
         self._plan, self._watcher = plan, watcher
         self._traced_sizes: Sizes | None = None
         self._sound_masks: list[tf.Tensor] = []
@@ -64,6 +67,13 @@ class Call:
 
     def check_all(self, items: Sequence[Item], kinds_key: Hashable = None) -> list[tf.Tensor]:
         """Converts and checks arguments. `kinds_key` stands for their kinds, if it is cheaper."""
+        if (folding := self.folding) is None:
+            return self._check_as_given(items, kinds_key)
+        spread = [(argument, raw, folding.spread(kind)) for argument, raw, kind in items]
+        pairs = zip(items, self._check_as_given(spread, kinds_key), strict=True)
+        return [folding.fold(argument, kind, x) for (argument, _, kind), x in pairs]
+
+    def _check_as_given(self, items: Sequence[Item], kinds_key: Hashable) -> list[tf.Tensor]:
         read: list[Value] = []
         signature: list[object] = [
             kinds_key or tuple((argument, kind) for argument, _, kind in items),

@@ -10,12 +10,14 @@ import tensorflow as tf
 
 from rlops._core.checking import plans, strictness
 from rlops._core.checking.arguments import DISCOUNT_RULE, as_kind
+from rlops._core.checking.batch_axes import SEQUENCES, TRANSITIONS, AnyBatch, Folding, batch_rank
 from rlops._core.checking.call import CURRENT, Call, current, in_network_type, require
 from rlops._core.checking.non_finite import Watcher, run_and_name_what_is_not_finite
+from rlops._core.checking.shapes import parse
 from rlops._core.interop import device, private
 from rlops._core.types import TensorLike
 
-__all__ = ["checked", "current", "in_network_type", "require"]
+__all__ = ["SEQUENCES", "TRANSITIONS", "checked", "current", "in_network_type", "require"]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -32,8 +34,10 @@ _UNDER_XLA = (
 class _Function:
     """A public function's body, and what its declarations say about every call."""
 
-    def __init__(self, body: Callable[..., object], kinds: Mapping[str, object]) -> None:
-        self.body = body
+    def __init__(
+        self, body: Callable[..., object], kinds: Mapping[str, object], batch: AnyBatch | None
+    ) -> None:
+        self.body, self._batch = body, batch
         parameters = inspect.signature(body).parameters
         self.names = parameters.keys()
         self.positional = [k for k, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -43,6 +47,9 @@ class _Function:
             (argument, kind, kind.nullable or self.defaults.get(argument, ...) is None)
             for argument, kind in zip(kinds, map(as_kind, kinds.values()), strict=True)
         ]
+        if batch:
+            self._first, kind, _ = next(x for x in self._declared if "B" in x[1].shape.split())
+            self._usual_rank = sum(not axis.variadic for axis in parse(kind.shape)[0])
 
     def run(
         self, given: dict[str, TensorLike], strict: bool = False, watcher: Watcher | None = None
@@ -56,16 +63,27 @@ class _Function:
                 for argument, kind, optional in self._declared
                 if not optional or given[argument] is not None
             ]
+            if self._batch and not self._has_usual_rank(given[self._first]):
+                rank = batch_rank(call.function, items)
+                call.folding = None if rank == 1 else Folding(rank)
             arguments = given.copy()
             for item, tensor in zip(items, call.check_all(items, "declared"), strict=True):
                 arguments[item[0]] = tensor
-            return call.spoil_if_unsound(self.body(**arguments))
+            result = self.body(**arguments)
+            if self._batch and call.folding:
+                result = call.folding.unfold(result, self._batch, self._batch.axis)
+            return call.spoil_if_unsound(result)
         except tf.errors.InvalidArgumentError as error:
             if DISCOUNT_RULE in error.message:
                 call.show_bad_discount()
             raise _as_value_error_if_python(error, call.function, call.python_values) from None
         finally:
             CURRENT.reset(token)
+
+    def _has_usual_rank(self, x: object) -> bool:
+        """A short cut, which spares most calls the count of their batch axes."""
+        shape = private.static_shape(x) if isinstance(x, tf.Tensor) else getattr(x, "shape", None)
+        return isinstance(shape, tuple) and len(shape) == self._usual_rank
 
     def run_strictly(self, given: dict[str, TensorLike]) -> object:
         """`run`, which also fails at a NaN or an infinity that is used."""
@@ -84,16 +102,19 @@ class _Function:
             raise _as_value_error_if_python(error, self.body.__name__, python_values) from None
 
 
-def checked(**kinds: object) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+def checked(
+    batch: AnyBatch | None = None, /, **kinds: object
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Gives a function the input rules, and a name scope from its `name` argument.
 
     Each keyword declares an argument, as a `Kind` or a pattern, the network's output first. The
     body receives those as tensors of matching shapes, floats all float32 or all float64; one whose
     default is None may be None. Results stay in that type, unless it calls `in_network_type`.
+    With `batch`, the axis B may be several or none, which the body gets folded into one.
     """
 
     def decorate(body: Callable[_P, _R]) -> Callable[_P, _R]:
-        function = _Function(body, kinds)
+        function = _Function(body, kinds, batch)
 
         @functools.wraps(body)
         def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:

@@ -47,8 +47,9 @@ def masked_returns(
     mask: tf.Tensor | None,
     truncated: tf.Tensor | None,
     next_values: tf.Tensor | None,
+    stop_gradients: bool,
 ) -> tf.Tensor:
-    """Fixed λ-returns of each column as if its masked steps were cut out; 0 at those steps."""
+    """The λ-returns of each column as if its masked steps were cut out; 0 at those steps."""
     if mask is not None:
         # A masked step hands on the value and the return that follow it, unchanged.
         skipped = tf.cast(~mask, values.dtype)
@@ -58,8 +59,9 @@ def masked_returns(
         more = tf.cumsum(tf.cast(mask, tf.int32), exclusive=True, reverse=True) > 0
         lambda_ = select(mask & more, lambda_, 1)
         truncated = None if truncated is None else truncated & mask
-    following = successor_values(values, bootstrap_value, truncated, next_values)
-    returns = lambda_return(
+    following = tf.stop_gradient(successor_values(values, bootstrap_value, truncated, next_values))
+    estimate = lambda_return if stop_gradients else lambda_return.graph
+    returns = estimate(
         rewards, pcontinues, following, lambda_, truncated, None, argument="pcontinues"
     )
     return select(mask, returns)
@@ -79,9 +81,10 @@ def loss(
     def over_time(x: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(select(mask, x), 0)
 
-    advantages = returns - select(mask, values)
+    baseline = select(mask, values)
+    advantages = returns - baseline
     baseline_loss = guards.times(baseline_cost, over_time(huber(advantages, None)))
-    policy_loss = -over_time(guards.times(log_probs, tf.stop_gradient(advantages)))
+    policy_loss = -over_time(guards.times(log_probs, returns - tf.stop_gradient(baseline)))
     total, entropy, entropy_loss = policy_loss + baseline_loss, None, None
     if entropies is not None:
         entropy, unweighted = map(over_time, entropies)

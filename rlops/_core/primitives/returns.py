@@ -162,14 +162,30 @@ def vtrace(
     next_values: tf.Tensor | None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """V-trace's value targets and policy-gradient advantages."""
+    steps = log_rhos, discounts, rewards, values, bootstrap_value, lambda_
+    return vtrace_by(masked_product_value, *steps, clip_rho, clip_pg_rho, truncated, next_values)
+
+
+def vtrace_by(
+    product: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+    log_rhos: tf.Tensor,
+    discounts: tf.Tensor,
+    rewards: tf.Tensor,
+    values: tf.Tensor,
+    bootstrap_value: tf.Tensor,
+    lambda_: tf.Tensor,
+    clip_rho: tf.Tensor | None,
+    clip_pg_rho: tf.Tensor | None,
+    truncated: tf.Tensor | None,
+    next_values: tf.Tensor | None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`vtrace`. With `masked_product` as its `product` it has gradients, and takes more ops."""
     rhos, discounts = tf.exp(log_rhos), require_discount(discounts, "discounts")
     rho, pg_rho = (rhos if top is None else at_most(rhos, top) for top in (clip_rho, clip_pg_rho))
     following = successor_values(values, bootstrap_value, truncated, next_values)
-    deltas = rewards + masked_product_value(discounts, following) - values
+    deltas = rewards + product(discounts, following) - values
     weights = (rho, at_most(rhos, 1.0), pg_rho)
-    errors, advantages = weighted_vtrace(
-        deltas, discounts, lambda_, truncated, weights, masked_product_value
-    )
+    errors, advantages = weighted_vtrace(deltas, discounts, lambda_, truncated, weights, product)
     return values + errors, advantages
 
 

@@ -1,13 +1,16 @@
 packages: [gymnasium.envs.mujoco.]
 
 # After the SAC of RL Baselines3 Zoo (Raffin, 2020), which has the defaults of Stable-Baselines3.
-sac: &continuous {
+td3: &continuous {
   normalize_observations: false, normalize_rewards: false, width: 256, hidden_activation: relu,
   learning_rate: 3.0e-4, final_learning_rate_scale: 1, max_gradient_norm: 0, tau: 0.005,
   num_envs: 1, unroll: 8, updates: 8, batch_size: 256, replay_capacity: 1_000_000,
   warmup_steps: 10_000 }
 ddpg: *continuous
-td3: *continuous
+# With half the batch, standardised observations, and steps that are larger and fall.
+sac: {
+  <<: *continuous, normalize_observations: true, learning_rate: 1.5e-3, final_learning_rate_scale: 0,
+  tau: 0.01, batch_size: 128, warmup_steps: 5000 }
 
 # Bhatt et al., 2024, with critics an eighth as wide, half the batch and a step size that falls.
 crossq: {
