@@ -45,6 +45,7 @@ class Agent(abc.ABC):
       default_steps: how long a run is unless `steps` says otherwise.
       actions_needed: what `fits` checks, in words.
       supports_masks: whether it takes an observation paired with its mask; see `split_mask`.
+      supports_actors: whether it learns rightly from steps that an older policy played.
       supports_workers: whether it learns under `strategy`, on several machines.
       unsaved: attributes that may change although no checkpoint holds them, such as a log.
       policy: set by `__init__`. It acts without exploring, and exports itself.
@@ -58,6 +59,7 @@ class Agent(abc.ABC):
     default_steps: ClassVar[int] = 100_000
     actions_needed: ClassVar[str] = "other"
     supports_masks: ClassVar[bool] = False
+    supports_actors: ClassVar[bool] = False
     supports_workers: ClassVar[bool] = False
     unsaved: ClassVar[tuple[str, ...]] = ()
 
@@ -74,6 +76,7 @@ class Agent(abc.ABC):
         self.normalization = Normalization(observation_space, settings)
         self.native_ops: set[str] = set()
         self._allowed: set[int] = set()
+        self._traced: set[int] = set()
         self.strategy: tf.distribute.Strategy = tf.distribute.get_strategy()
 
     @staticmethod
@@ -108,6 +111,7 @@ class Agent(abc.ABC):
 
     def _inspect(self, trace: Trace) -> None:
         self.native_ops |= native_op_types(trace.graph)
+        self._traced.update(map(id, trace.graph.variables))
         check_graph(
             type(self).__name__, trace.graph, {*map(id, self.variables.values()), *self._allowed}
         )
@@ -124,6 +128,7 @@ class OffPolicyAgent(Agent):
     settings_class: ClassVar[type[Settings]] = OffPolicySettings
     settings: OffPolicySettings
     actions_needed = "Discrete or Box"
+    supports_actors = True
 
     def __init__(
         self,

@@ -78,7 +78,7 @@ def check_graph(agent_name: str, graph: tf.Graph, known: set[int]) -> None:
 
 def unsaved_state(agent: object) -> dict[str, object]:
     """By path, a value that changes with each piece of the agent's state that is no variable."""
-    exempt = {"native_ops", "_allowed", *getattr(agent, "unsaved", ())}
+    exempt = {"native_ops", "_allowed", "_traced", *getattr(agent, "unsaved", ())}
     return {
         path: mark
         for name in vars(agent).keys() - exempt

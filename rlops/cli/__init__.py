@@ -15,6 +15,7 @@ _COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 _EXTRAS = {
     "agents": {"filelock", "gymnasium", "matplotlib", "PIL", "scipy", "sonnet", "tqdm", "yaml"},
     "onnx": {"onnx", "onnxruntime", "tf2onnx"},
+    "ray": {"ray"},
     "video": {"imageio_ffmpeg", "pygame"},
 }
 _INTERRUPTED = 130

@@ -20,6 +20,7 @@ examples:
   rlops train --agent c51 --env CartPole-v1 --out out/c51
   rlops train --out out/c51 --resume --steps 300000 --stop-at never
   rlops train --agent sac --env Pendulum-v1 --set width=256 --env-option g=9.81
+  rlops train --agent impala --env CartPole-v1 --actors 4
   rlops train --agent iql --data log.csv --out out/iql
   rlops train --init-from out/iql --env Pendulum-v1 --out out/tuned
   rlops train --agent mine:Agent --env mine:make_env --network mine:network

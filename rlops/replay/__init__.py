@@ -7,6 +7,7 @@ from rlops.replay.experience import ExperienceReplay
 from rlops.replay.hindsight import HindsightReplayBuffer
 from rlops.replay.q_value_buffer import QValueBuffer
 from rlops.replay.rate_limit import BufferClosedError, RateLimit
+from rlops.replay.remote import RemoteReplayBuffer
 from rlops.replay.tensor_buffer import TensorReplayBuffer
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "NewerFormatError",
     "QValueBuffer",
     "RateLimit",
+    "RemoteReplayBuffer",
     "ReplayBuffer",
     "Sequences",
     "StorageError",

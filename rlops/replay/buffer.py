@@ -322,11 +322,15 @@ class ReplayBuffer:
         return keys
 
     @hide_from_autograph
-    def end_episodes(self) -> None:
-        """Marks every unfinished episode as truncated. Call it when you reset in mid-episode."""
+    def end_episodes(self, *, env: int | None = None) -> None:
+        """Marks every unfinished episode as truncated, or only that of `env`.
+
+        Call it when you reset in mid-episode.
+        """
         graphs.refuse_if_traced("end_episodes", graphs.WRITE_CURE)
+        env = None if env is None else self._env_index("end_episodes", env)
         with self._gate.lock:
-            finish(self._table.end_episodes)
+            finish(self._table.end_episodes, env)
             self._reset_steps.expect_reset()
 
     @hide_from_autograph
@@ -479,7 +483,7 @@ class ReplayBuffer:
                     batch_size, discount=gamma, n_step=steps, importance_exponent=beta
                 )
             # Ctrl-C may end the wait before any whole sequence is stored.
-            short = self._gate.waived and self._ring.sizes.max() < length
+            short = self._gate.waived and self._most_steps() < length
             return self.sample_sequences(
                 batch_size,
                 length,
@@ -491,15 +495,7 @@ class ReplayBuffer:
             )
 
         settings()
-        keys = np.zeros(batch_size, np.int64)
-        with self._gate.lock:
-            self._gate.wait_for_first_row()
-            self._check_not_empty()
-            example = (
-                read_sequences(self._table, keys, None, 1.0, length, pad, burn_in)
-                if length
-                else read_transitions(self._table, keys, None, 1.0, 1)
-            )
+        example = self._example(batch_size, length, pad, burn_in)
         return datasets.endless_dataset(self._gate, sample, example, prefetch)
 
     @hide_from_autograph
@@ -632,6 +628,19 @@ class ReplayBuffer:
         with buffer._gate.lock:
             buffer._gate.reset(buffer._ring, int(metadata.get("samples", 0)))
         return buffer
+
+    def _example(self, count: int, length: int, pad: bool, burn_in: int) -> Transitions | Sequences:
+        """A batch with a dataset's shapes and types."""
+        keys = np.zeros(count, np.int64)
+        with self._gate.lock:
+            self._gate.wait_for_first_row()
+            self._check_not_empty()
+            if length:
+                return read_sequences(self._table, keys, None, 1.0, length, pad, burn_in)
+            return read_transitions(self._table, keys, None, 1.0, 1)
+
+    def _most_steps(self) -> int:
+        return int(self._ring.sizes.max())
 
     def _options(self) -> storage.Metadata:
         frame_stack, frame_axis = self._frame_stack or (None, 0)

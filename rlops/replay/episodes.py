@@ -44,8 +44,8 @@ class EpisodeTable(Table):
 
         return write
 
-    def end_episodes(self) -> None:
-        super().end_episodes()
+    def end_episodes(self, env: int | None = None) -> None:
+        super().end_episodes(env)
         self._close_ended(self.ring.newest_keys(1))
 
     def restore(self, arrays: Mapping[str, SavedArray], metadata: Metadata) -> None:

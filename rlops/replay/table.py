@@ -190,10 +190,11 @@ class Table:
         slots, columns = keys % self.ring.capacity, self._columns
         return columns["terminated"][slots] | columns["truncated"][slots] | self._cuts[slots]
 
-    def end_episodes(self) -> None:
-        """Marks each environment's newest row as truncated, unless it terminated."""
+    def end_episodes(self, env: int | None = None) -> None:
+        """Marks the newest row of `env`, or of each, as truncated, unless it terminated."""
         if self.ring.size:
             slots = self.ring.newest_keys(1) % self.ring.capacity
+            slots = slots if env is None else slots[slots % self.ring.num_envs == env]
             self._columns["truncated"][slots] |= ~self._columns["terminated"][slots]
 
     def read(self, first: np.ndarray, last: np.ndarray) -> dict[str, Nest]:

@@ -18,14 +18,24 @@ SETTINGS = {
     "dqn": _Q,
     "c51": _Q,
     "qrdqn": _Q,
+    "rainbow": _Q,
     "ppo": {"epochs": 4, "batch_size": 24},
     "pqn": {"num_envs": 8, "batch_size": 24, "learning_rate": 0.01},
     "impala": {"num_envs": 4},
     "ddpg": _CONTINUOUS,
     "td3": _CONTINUOUS | {"target_noise": 0.05},
     "sac": _CONTINUOUS,
+    "crossq": _REPLAY
+    | {
+        "updates": 16,
+        "learning_rate": 0.02,
+        "critic_width": 16,
+        "batch_size": 64,
+        "renormalization_warmup": 200,
+        "initial_temperature": 0.02,
+    },
 }
-CONTINUOUS = ("ddpg", "td3", "sac")
+CONTINUOUS = ("ddpg", "td3", "sac", "crossq")
 
 
 @pytest.fixture(scope="module", params=SETTINGS)

@@ -24,11 +24,12 @@ class ImpalaSettings(agents.Settings):
 
 
 class Impala(agents.OnPolicyAgent):
-    """IMPALA in one process: the actors run a stale copy of the policy, as remote ones would."""
+    """In one process it acts with a stale copy of the policy, as its remote actors would."""
 
     settings_class = ImpalaSettings
     settings: ImpalaSettings
     default_steps = 500_000
+    supports_actors = True
 
     def __init__(
         self,

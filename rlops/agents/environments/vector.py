@@ -157,7 +157,7 @@ class VectorEnvironments(Environments):
         return step
 
     def state(self) -> dict[str, np.ndarray]:
-        return {"seeds": self._seeds}
+        return {}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> bool:
         super()._start_next(range(len(self)))

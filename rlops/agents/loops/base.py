@@ -1,7 +1,7 @@
 """What a training loop is, and what the two of rlops share."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from rlops.agents.environments.spaces import Observation, map_arrays, merge_time
 from rlops.agents.environments.tensor_vector import TensorEnvironments
 from rlops.agents.environments.vector import Environments
 from rlops.agents.errors import RunError
+from rlops.agents.loops.actors import Actors
 from rlops.agents.loops.collecting import Explore, GymCollector, Played, TensorCollector
 from rlops.agents.loops.in_graph import RoundsInGraph
 from rlops.agents.loops.seeds import Rng
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 Metrics: TypeAlias = dict[str, tf.Tensor | np.floating]
 #: `[T, B]` steps that the statistics have not counted: observations, rewards and discounted sums.
 Uncounted: TypeAlias = tuple[Observation, TensorLike, TensorLike]
-AnyEnvironments: TypeAlias = Environments | TensorEnvironments
+AnyEnvironments: TypeAlias = Environments | TensorEnvironments | Actors
 
 
 class Loop(abc.ABC):
@@ -65,6 +66,7 @@ class NormalizingLoop(Loop):
         rng: np.random.Generator,
         explore: Explore,
         state_size: int = 0,
+        constants: Sequence[float] = (),
     ) -> None:
         self._agent, self._settings, self._rng = agent, agent.settings, rng
         # The agent's normalisation has one, and so has each network that scales integers.
@@ -72,10 +74,13 @@ class NormalizingLoop(Loop):
         space = agent.normalization.observations.space
         self._scores = [x for x in found.values() if x.is_active and x.space == space]
         self._normalizes = bool(self._scores) or agent.settings.normalize_rewards
-        self._collector: GymCollector | TensorCollector
+        self._collector: GymCollector | TensorCollector | Actors
         self._in_graph: RoundsInGraph | None = None
         if isinstance(envs, Environments):
             self._collector = GymCollector(agent, envs, explore, state_size)
+        if isinstance(envs, Actors):
+            self._collector = envs
+            envs.attach(agent, explore, state_size, *constants)
         if not isinstance(envs, TensorEnvironments):
             return
         self._collector = TensorCollector(agent, envs, explore, state_size)

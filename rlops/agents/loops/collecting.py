@@ -9,6 +9,7 @@ import tensorflow as tf
 from rlops._core.interop.graphs import writes_variables
 from rlops._core.types import TensorLike
 from rlops.agents._xla.acting import ActingLoop
+from rlops.agents._xla.compiling import Trace
 from rlops.agents.environments.spaces import choice_sizes, map_arrays, split_mask
 from rlops.agents.environments.tensor_vector import TensorEnvironments
 from rlops.agents.environments.vector import Environments, Transition
@@ -35,12 +36,16 @@ class Played(NamedTuple):
       records: what `explore` gave beside the action, and then any state that it was given.
       sums: the discounted sum of each episode's rewards so far, for their scale.
       is_real: false for a step that a vector spent on a reset; None where there is no such step.
+      lanes: from one of several actors, the numbers of its environments among all of theirs.
+      is_new: whether that actor has just taken over, so that earlier steps there lead nowhere.
     """
 
     steps: Transition
     records: tuple[TensorLike, ...]
     sums: TensorLike
     is_real: np.ndarray | None = None
+    lanes: range | None = None
+    is_new: bool | None = None
 
 
 class GymCollector:
@@ -60,12 +65,17 @@ class GymCollector:
             knobs = {id(x) for _, x in loose}
             return not writes_variables(graph) and knobs.isdisjoint(map(id, graph.variables))
 
+        def inspect(trace: Trace) -> None:
+            self.explore_writes = writes_variables(trace.graph)
+            agent._inspect(trace)
+
+        self.explore_writes = False
         self._acting = ActingLoop(
             lambda x, *rest: explore(agent.normalization.observations(x), *rest),
             lambda: (envs.observation, *self._constants, *self._state, draw_seed(self._rng)),
             self._step,
             agent._may_use_xla,
-            agent._inspect,
+            inspect,
             may_loop,
             # No environment has a reason to assign the variables of a built-in agent.
             copies=bool(agent.settings.network) or not type(agent).__module__.startswith("rlops."),
@@ -82,11 +92,13 @@ class GymCollector:
         played, length = self.play(rng), self._settings.unroll
         while played.is_real is not None and (lacking := length - played.is_real.sum(0).min()) > 0:
             self._acting.play(lacking)
-            played = tf.nest.map_structure(lambda *x: np.concatenate(x), played, self._stacked())
+            pair = played[:4], self._stacked()[:4]
+            played = Played(*tf.nest.map_structure(lambda *x: np.concatenate(x), *pair))
         if played.is_real is None:
             return played
         rows = np.argsort(~played.is_real, axis=0, kind="stable")[:length]
-        return tf.nest.map_structure(lambda x: x[rows, np.arange(len(self._envs))], played)
+        columns = np.arange(len(self._envs))
+        return Played(*tf.nest.map_structure(lambda x: x[rows, columns], played[:3]))
 
     def play_randomly(self, rng: np.random.Generator, draw: DrawActions) -> Played:
         """`unroll` steps by `draw`, or where there are masks by any legal action."""
@@ -127,7 +139,7 @@ class GymCollector:
         def stack(rows: tuple[tuple[TensorLike, ...], ...]) -> list[TensorLike]:
             return [map_arrays(lambda *x: np.array(x), *x) for x in zip(*rows, strict=True)]
 
-        (steps, records, sums, is_real), self._rows = zip(*self._rows, strict=True), []
+        (steps, records, sums, is_real, *_), self._rows = zip(*self._rows, strict=True), []
         flags = None if is_real[0] is None else np.array(is_real)
         return Played(Transition._make(stack(steps)), tuple(stack(records)), np.array(sums), flags)
 

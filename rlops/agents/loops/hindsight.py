@@ -13,7 +13,9 @@ from rlops._core.types import TensorLike
 from rlops.agents.environments.spaces import Observation
 from rlops.agents.environments.vector import Environments, Transition
 from rlops.agents.errors import RunError
+from rlops.agents.loops.actors import Actors
 from rlops.agents.loops.collecting import Played
+from rlops.agents.loops.memories import store
 from rlops.agents.settings import OffPolicySettings
 from rlops.replay import HindsightReplayBuffer, Transitions
 
@@ -55,7 +57,7 @@ class HindsightMemory:
     """
 
     def __init__(
-        self, agent: "OffPolicyAgent", envs: Environments, seed: int, env: gym.Env
+        self, agent: "OffPolicyAgent", envs: Environments | Actors, seed: int, env: gym.Env
     ) -> None:
         self._settings, self._env = agent.settings, env
         # Whether an episode has ended at its goal, and whether one has gone on there.
@@ -72,7 +74,8 @@ class HindsightMemory:
 
     def add(self, played: Played) -> None:
         """Stores the steps of a round."""
-        for t in range(len(played.steps.reward)):
+        failed = played.steps.terminated.copy()
+        for t in range(len(failed)):
             step = tf.nest.map_structure(lambda x, t=t: x[t], played.steps)
             achieved, desired = (step.next_observation[key] for key in _GOALS)
             if not np.allclose(self._reward(achieved, desired, {}), step.reward, 1e-4, 1e-6):
@@ -87,7 +90,8 @@ class HindsightMemory:
                     "hindsight cannot tell which goals end an episode. Give the environment a "
                     "compute_terminated(achieved_goal, desired_goal, info) that agrees with step."
                 )
-            self.buffer.add_batch(*step, extras={"failed": step.terminated & ~at_goal})
+            failed[t] &= ~at_goal
+        store(self.buffer, played, failed=failed)
 
     def sample(self, count: int, **options: TensorLike) -> Transitions:
         """As the buffer's."""

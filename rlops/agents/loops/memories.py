@@ -12,10 +12,12 @@ from rlops.agents.environments.spaces import (
     MaskedObservation,
     Observation,
     choice_sizes,
+    map_arrays,
     observation_spec,
 )
 from rlops.agents.environments.tensor_vector import TensorEnvironments
 from rlops.agents.environments.vector import Environments
+from rlops.agents.loops.actors import Actors
 from rlops.agents.loops.collecting import Played
 from rlops.envs.adapter import action_dtype
 from rlops.replay import ReplayBuffer, TensorReplayBuffer, Transitions
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 class GymMemory:
     """For the NumPy steps of `Environments`."""
 
-    def __init__(self, agent: "OffPolicyAgent", envs: Environments, seed: int) -> None:
+    def __init__(self, agent: "OffPolicyAgent", envs: Environments | Actors, seed: int) -> None:
         settings, self._structure = agent.settings, envs.observation
         self.buffer = ReplayBuffer(
             settings.replay_capacity,
@@ -40,10 +42,15 @@ class GymMemory:
 
     def add(self, played: Played) -> None:
         """Stores the real steps of a round."""
-        observation, action, reward, following, *flags = played.steps
-        rows = zip(_rows(observation), action, reward, _rows(following), *flags, strict=True)
-        for t, row in enumerate(rows):
-            self.buffer.add_batch(*row, mask=None if played.is_real is None else played.is_real[t])
+        before, after = (
+            _numbered(x) for x in (played.steps.observation, played.steps.next_observation)
+        )
+        store(
+            self.buffer,
+            played._replace(
+                steps=played.steps._replace(observation=before, next_observation=after)
+            ),
+        )
 
     def sample(self, count: int, **options: TensorLike) -> Transitions:
         """As the buffer's, with observations in the structure that the agent takes."""
@@ -69,11 +76,31 @@ class GymMemory:
             self.buffer.end_episodes()
 
 
-def _rows(observation: Observation) -> Observation:
-    """Each step's. A nest goes by number, since the buffer would take like arrays for one."""
+def _numbered(observation: Observation) -> Observation:
+    """A nest goes by number, since the buffer would take like arrays for one."""
     if isinstance(observation, np.ndarray):
         return observation
-    return [dict(enumerate(parts)) for parts in zip(*tf.nest.flatten(observation), strict=True)]
+    return dict(enumerate(tf.nest.flatten(observation)))
+
+
+def store(buffer: ReplayBuffer, played: Played, **extras: np.ndarray) -> None:
+    """Adds the real steps of a round, and their `[T, B]` `extras`."""
+
+    def at(*index: int | slice | np.ndarray) -> tuple[list[Observation], dict[str, np.ndarray]]:
+        fields = [map_arrays(lambda x: x[index], field) for field in played.steps]
+        return fields, {name: x[index] for name, x in extras.items()}
+
+    if played.lanes is None:
+        for t in range(len(played.sums)):
+            fields, more = at(t)
+            mask = None if played.is_real is None else played.is_real[t]
+            buffer.add_batch(*fields, extras=more, mask=mask)
+        return
+    for i, lane in enumerate(played.lanes):
+        if played.is_new:
+            buffer.end_episodes(env=lane)
+        fields, more = at(slice(None) if played.is_real is None else played.is_real[:, i], i)
+        buffer.extend(*fields, extras=more, env=lane)
 
 
 class TensorMemory:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from rlops._core.types import TensorLike
 from rlops.agents.environments.spaces import Observation, map_arrays, split_time
 from rlops.agents.environments.vector import Environments
+from rlops.agents.loops.actors import Actors
 from rlops.agents.loops.base import (
     AnyEnvironments,
     Metrics,
@@ -70,14 +71,14 @@ class OffPolicyLoop(NormalizingLoop):
         goals: gym.Env | None = None,
         is_trained: bool = False,
     ) -> None:
-        super().__init__(agent, envs, rng, agent.explore)
+        super().__init__(agent, envs, rng, agent.explore, constants=[0.0])
         self._learn = agent.compiled(self._count_and_update)
         self._only_count = agent.compiled(self._count, xla=False)
         self._metric_names: list[str] = []
         self._data, self._is_online, self._is_trained = data, envs is not None, is_trained
         self._refilling, seed = False, int(rng.integers(2**63))
         self.memory: GymMemory | HindsightMemory | TensorMemory
-        if isinstance(envs, Environments):
+        if isinstance(envs, Environments | Actors):
             self.memory = (
                 HindsightMemory(agent, envs, seed, goals) if goals else GymMemory(agent, envs, seed)
             )
@@ -104,7 +105,7 @@ class OffPolicyLoop(NormalizingLoop):
     def _learns_at(self, step: int) -> bool:
         warmup, buffer = self._settings.warmup_steps, self.memory.buffer
         if self._refilling:
-            after_this_round = len(buffer) + self._settings.unroll * buffer.num_envs
+            after_this_round = len(buffer) + self._settings.unroll * self._settings.num_envs
             self._refilling = after_this_round < min(warmup, buffer.capacity)
         return step >= warmup and not self._refilling
 

@@ -1,6 +1,7 @@
 """What is refused before a new run touches any file."""
 
 import dataclasses
+import importlib.util
 import logging
 import math
 import tempfile
@@ -62,6 +63,15 @@ def check_options(config: RunConfig, kind: type[Agent], *, has_data: bool) -> No
     settings, name = config.settings, config.agent
     if config.workers > 1 and not kind.supports_workers:
         raise RunError(f"TF_CONFIG names {config.workers} workers, but only ppo runs on several.")
+    if config.actors and not (config.env and kind.supports_actors and has_built_in_loop(kind)):
+        raise RunError(
+            "--actors needs --env, and impala or an off-policy agent such as dqn or sac."
+        )
+    if config.actors and importlib.util.find_spec("ray") is None:
+        raise RunError('--actors needs the ray extra; in a checkout, pip install ".[ray]".')
+    lanes = config.actors * cast(int, settings["num_envs"])
+    if cast(int, settings.get("replay_capacity", lanes)) < lanes:
+        raise RunError(f"replay_capacity must be at least actors × num_envs, {lanes}.")
     has_replay = issubclass(kind, OffPolicyAgent) and has_built_in_loop(kind)
     if (has_data or settings.get("hindsight")) and not has_replay:
         raise RunError(

@@ -99,6 +99,10 @@ class RunConfig:
     eval_env_options: dict[str, object] = _option(
         {}, dict, "arguments for that, or changes to those of --env", flag="--eval-env-option"
     )
+    actors: int = _option(0, int, "processes on Ray that play while this one learns", 0, 1024)
+    actor_timeout: float = _free(
+        600.0, float, "seconds in one round after which an actor is replaced", 0.1
+    )
     seed: int = _option(0, int, "of the networks and the episodes", high=math.inf)
     steps: int = _free(0, int, "the most environment steps, or with only data updates", 1)
     stop_at: float | None = _free(
@@ -167,6 +171,7 @@ class Launch:
     overwrite: bool = _option(False, bool, "replace the run that is in the directory")
     config: str | None = _option(None, Path, "repeat the run of this result.json, with any changes")
     renamed: bool = _option(False, bool, "resume although the run's own code was renamed or edited")
+    ray_address: str | None = _option(None, str, "HOST:PORT of a Ray cluster for the --actors")
     device: str | None = _option(None, str, "cpu, gpu or gpu:N; by default a GPU if there is one")
 
 
@@ -225,6 +230,8 @@ def new_config(
         fields = kind.settings_class.__dataclass_fields__
         names = "normalize_observations", "normalize_rewards"
         defaults = {x: False for x in names if fields[x] is Settings.__dataclass_fields__[x]}
+    if config.actors and "actor_lag" in kind.settings_class.describe():
+        defaults["actor_lag"] = 1  # The lag is real.
     overrides = (
         defaults | dict(inherited or {}) | preset_settings(config.preset, kind) | config.settings
     )

@@ -20,11 +20,11 @@ class Tally:
 
     def __init__(self, state: Mapping[str, list[float]] | None = None) -> None:
         self._sums = {name: list(pair) for name, pair in (state or {}).items()}
-        self._steps, self._seconds = 0, 0.0
+        self._steps, self.seconds = 0, 0.0
 
     def add(self, episodes: Iterable[Episode], steps: int, seconds: float) -> None:
         """Counts some rounds."""
-        self._steps, self._seconds = self._steps + steps, self._seconds + seconds
+        self._steps, self.seconds = self._steps + steps, self.seconds + seconds
         for episode in episodes:
             for name, value in {**episode.info, "length": episode.length}.items():
                 total, count = self._sums.get(name, (0, 0))
@@ -33,8 +33,8 @@ class Tally:
     def take(self) -> Row:
         """The columns of a row. The count then starts again."""
         means = {f"train_{k}": total / count for k, (total, count) in sorted(self._sums.items())}
-        speed = round(self._steps / self._seconds, 1)
-        self._sums, self._steps, self._seconds = {}, 0, 0.0
+        speed = round(self._steps / self.seconds, 1)
+        self._sums, self._steps, self.seconds = {}, 0, 0.0
         return {"steps_per_second": speed, **means}
 
     def state(self) -> dict[str, list[float]]:

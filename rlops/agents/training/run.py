@@ -28,6 +28,7 @@ from rlops.agents.environments.tensor_view import TensorView, tensor_view
 from rlops.agents.environments.vector import Environments, VectorEnvironments, open_envs
 from rlops.agents.environments.wrappers import GlobalGenerators
 from rlops.agents.errors import RunError
+from rlops.agents.loops.actors import Actors
 from rlops.agents.loops.base import AnyEnvironments, Loop
 from rlops.agents.loops.logged import LoggedMemory
 from rlops.agents.loops.off_policy import OffPolicyLoop
@@ -176,6 +177,7 @@ class Run:
         rng: np.random.Generator,
         stack: contextlib.ExitStack,
         data: LoggedSteps | None = None,
+        actors: Actors | None = None,
     ) -> tuple[AnyEnvironments | None, Loop]:
         """The environments to train on, which `stack` closes, and the agent's loop over them."""
         agent, settings = self.agent, self.agent.settings
@@ -184,7 +186,9 @@ class Run:
             getattr(settings, "hindsight", False),
         )
         envs: AnyEnvironments | None = None
-        if self._view and is_built_in and not (data or hindsight):
+        if actors is not None:
+            envs = actors
+        elif self._view and is_built_in and not (data or hindsight):
             envs = TensorEnvironments(self._view, settings, rng)
         elif self.env_maker:
             envs = self._gym_environments(seed, rng, stack)
@@ -194,7 +198,7 @@ class Run:
                 )
         if not (is_built_in and isinstance(agent, OffPolicyAgent)):
             return envs, agent.make_loop(envs, rng)  # type: ignore[arg-type]
-        if not (envs or data):
+        if envs is None and not data:
             raise RunError("This agent makes variables as it learns. Make them in its __init__.")
         logged = LoggedMemory(data, self.observation_space, agent.settings) if data else None
         goals = stack.enter_context(self.make_env()) if hindsight else None

@@ -98,11 +98,13 @@ def train(
                 raise RunError(f"Cannot resume with {workers.count} workers: the run had {had}.")
             start = resumed_start(checkpoint.config, choices, code, data, launch.renamed)
         assert start is not None
+        if launch.ray_address and not start.config.actors:
+            raise RunError("--ray-address needs --actors.")
         workers.connect()
         checkpoint = _common_checkpoint(workers, files, start.config, checkpoint)
         with _on_device(launch.device):
             with contextlib.ExitStack() as stack:
-                trainer = _new_trainer(workers, files, start, checkpoint, stack)
+                trainer = _new_trainer(workers, files, start, checkpoint, stack, launch.ray_address)
                 code = start.code
                 del checkpoint, start  # They hold files open, and copies of variables and data.
                 ended_by = trainer.train(progress_bar=progress_bar, callbacks=callbacks)
@@ -134,6 +136,7 @@ def _new_trainer(
     start: Start,
     checkpoint: Checkpoint | None,
     stack: contextlib.ExitStack,
+    ray_address: str | None,
 ) -> Trainer:
     config, code, data, origin = start
     if checkpoint is None:
@@ -148,7 +151,7 @@ def _new_trainer(
         run, checkpoint = restored(checkpoint._replace(config=config), code, data, to_train=True)
     checks.check_can_train(run)
     run.agent.strategy = workers.strategy
-    trainer = Trainer(run, files, workers, stack, data)
+    trainer = Trainer(run, files, workers, stack, data, ray_address)
     if checkpoint is None:
         trainer.replaces_run = bool(files.steps())
     else:
@@ -191,6 +194,7 @@ def _finish(trainer: Trainer, ended_by: str, code: UserCode, directory: Path | N
         "greedy_return": means[False],
         "sampled_return": means[True],
         "best": {"step": best.step, **at_best.summary()},
+        "reproducible": not config.actors,
         "backend": "native" if run.agent.native_ops else "graph",
         "native_ops": sorted(run.agent.native_ops),
         "config": config.as_json(),

@@ -46,6 +46,7 @@ class Trainer:
         workers: Workers,
         stack: contextlib.ExitStack,
         data: LoggedSteps | None,
+        ray_address: str | None = None,
     ) -> None:
         self.run, self._files, self._workers, self._stack = run, files, workers, stack
         self.seconds = 0.0
@@ -56,7 +57,12 @@ class Trainer:
         #: Whether the directory holds another run, which stays until this one has a checkpoint.
         self.replaces_run = False
         self._rng = np.random.default_rng(seed := [run.config.seed, _TRAINING, workers.index])
-        self._envs, self._loop = run._open_loop(seed, self._rng, stack, data)
+        self._actors = None
+        if run.config.actors:
+            from rlops.agents.training.actors import open_actors  # Ray is an extra.
+
+            self._actors = open_actors(run, ray_address, self._rng, stack)
+        self._envs, self._loop = run._open_loop(seed, self._rng, stack, data, self._actors)
         self._tally, self._saved_at = Tally(), -1
         self._unsaved = unsaved_state(run.agent)
         self._logs: Logs | None = None
@@ -100,8 +106,10 @@ class Trainer:
         self._best_variables = checkpoint.arrays.get("best", {})
         self._rng.bit_generator.state = dict(checkpoint.state["rng"])
         self._tally = Tally(checkpoint.state.get("unlogged"))
-        episodes_continue = not self._envs or self._envs.load_state(checkpoint.arrays["envs"])
-        if not episodes_continue:
+        episodes_continue = not self._envs or self._envs.load_state(
+            checkpoint.arrays.get("envs", {})
+        )
+        if not episodes_continue and self._actors is None:
             _log.warning("The environment does not repeat with its seed, so its episodes restart.")
         loop_state = checkpoint.arrays.get("loop", {})
         self._loop.load_state(loop_state, episodes_continue=episodes_continue)
@@ -231,7 +239,8 @@ class Trainer:
             "seconds": round(self.seconds, 2),
             **{name: float(value) for name, value in metrics.items()},
         }
-        more = self._tally.take() | {f"eval_{k}": x for k, x in evaluation.episode_means().items()}
+        more = {} if self._actors is None else self._actors.take_columns(self._tally.seconds)
+        more |= self._tally.take() | {f"eval_{k}": x for k, x in evaluation.episode_means().items()}
         run.history.append(row | {name: x for name, x in more.items() if name not in row})
         if (score := _score(row)) is not None:
             best = next((_score(x) for x in run.history if x["step"] == self._best_step), None)
