@@ -41,7 +41,7 @@ with_nvcc = NVCC="$(or $(NVCC),$(abspath $(CUDA))/bin/nvcc)"
 .PHONY: test-deep mutate snapshot
 .PHONY: example-hindsight example-search check-replay
 .PHONY: example-offline example-mpo example-language-model check-peers
-.PHONY: sanitize fuzz stress bench bench-train scores
+.PHONY: sanitize fuzz stress bench bench-actors bench-train scores
 .PHONY: help demo learn learn-tasks check-resume bench-replay native test lint wheels check-install check-wheels clean
 .PHONY: check-pythons check-tensorflows constraints cuda check-cuda test-cuda docs
 
@@ -70,7 +70,7 @@ help: ## List the targets
 # MuJoCo, Box2D and MinAtar, which is under the GPL.
 .venv-scores/.ready: constraints/scores.txt
 	PYTHON="$(PYTHON)" tools/make_env.sh .venv-scores -c constraints/scores.txt \
-	  -r constraints/scores.in -e ".[agents]"
+	  -r constraints/scores.in -e ".[atari]"
 	@touch $@
 
 .venv-train-peers/.ready: constraints/train-peers.txt
@@ -99,7 +99,7 @@ constraints: ## Pin what the targets install, after a change of requirements; AR
 	$(pin) --python-version 3.11 --no-emit-package tfp-nightly constraints/rlax.in -o constraints/rlax.txt
 	$(pin) --python-version 3.11 constraints/peers.in -o constraints/peers.txt
 	$(pin) --python-version 3.11 pyproject.toml constraints/language-model.in -o constraints/language-model.txt
-	$(pin) --python-version 3.11 --extra agents pyproject.toml constraints/scores.in -o constraints/scores.txt
+	$(pin) --python-version 3.11 --extra atari pyproject.toml constraints/scores.in -o constraints/scores.txt
 	$(pin) --python-version 3.11 --no-emit-package tfp-nightly constraints/train-peers.in -o constraints/train-peers.txt
 
 native: ## Build the CPU library in place; needs only a C++ compiler
@@ -109,11 +109,12 @@ demo: $(call needs,agents) native ## Train C51 on CartPole; SEED=0
 	$(PY) -m rlops.cli train --agent c51 --env CartPole-v1 --seed $(SEED) \
 	  --out out/demo-$(SEED) --overwrite
 
-learn: $(call needs,agents data) native ## Train every agent on three seeds, and check what it learned
+learn: $(call needs,agents data ray) native ## Train every agent on three seeds, and check what it learned
 	$(PY) examples/dqn.py
 	$(PY) -m benchmarks.learn
 	$(PY) -m benchmarks.learn --other-units
 	$(PY) -m benchmarks.learn --in-graph
+	$(PY) -m benchmarks.learn --actors 4
 	$(PY) -m benchmarks.regulator
 	$(PY) -m benchmarks.offline
 
@@ -178,6 +179,10 @@ stress: $(call needs,test) native ## Check memory over 100,000 calls, and 2^31 e
 bench: $(call needs,test) $(needs_rlax) native ## Time rlops beside trfl, rlax, mctx and formulas typed by hand
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(PY) -m benchmarks.search
 	RLOPS_RLAX_PYTHON="$(rlax_python)" $(PY) -m benchmarks.compare $(ARGS)
+
+bench-actors: $(call needs,ray) native ## Time actors on Ray, and train over failing hosts; those need Linux and root
+	$(PY) -m benchmarks.actors.speed
+	$(PY) -m benchmarks.actors.hosts
 
 needs_scores = $(filter .venv-scores/.ready,$(SCORES_VENV)/.ready)
 

@@ -1,6 +1,7 @@
 """Trains each agent on three seeds, one run at a time, and fails unless two of three succeed.
 
 python -m benchmarks.learn [--agents c51 ppo] [--seeds 0 1 2 3 4] [--other-units] [--in-graph]
+    [--actors 4]
 
 With --other-units, observations are multiplied by 1,000 and shifted by 5,000, and rewards are
 multiplied by 1,000 and by 0.001. A run must reach the same bar within the agent's default steps.
@@ -22,12 +23,12 @@ import numpy as np
 
 CARTPOLE, PENDULUM = ("CartPole-v1", 475), ("Pendulum-v1", -200)
 TASKS = {
-    **dict.fromkeys(["dqn", "c51", "qrdqn", "pqn", "ppo", "impala"], CARTPOLE),
-    **dict.fromkeys(["td3", "sac"], PENDULUM),
+    **dict.fromkeys(["dqn", "c51", "qrdqn", "rainbow", "pqn", "ppo", "impala"], CARTPOLE),
+    **dict.fromkeys(["td3", "sac", "crossq"], PENDULUM),
 }
 SECONDS_ALLOWED = 600
 IN_OTHER_UNITS, REWARD_UNITS = ("ppo", "dqn", "c51", "sac"), (1000, 0.001)
-IN_GRAPH = "ppo", "dqn", "pqn", "sac"
+IN_GRAPH, WITH_ACTORS = ("ppo", "dqn", "pqn", "sac"), ("dqn", "impala", "sac")
 
 
 def in_other_units(id: str, reward_unit: float) -> gym.Env:
@@ -74,6 +75,7 @@ def main() -> int:
     parser.add_argument("--agents", nargs="+", choices=TASKS)
     parser.add_argument("--other-units", action="store_true")
     parser.add_argument("--in-graph", action="store_true")
+    parser.add_argument("--actors", type=int, default=0)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("out/learn"))
     args = parser.parse_args()
@@ -84,15 +86,21 @@ def main() -> int:
     print("|---" * 9 + "|")
     failed = []
     for agent in args.agents or (
-        IN_OTHER_UNITS if args.other_units else IN_GRAPH if args.in_graph else TASKS
+        IN_OTHER_UNITS
+        if args.other_units
+        else IN_GRAPH
+        if args.in_graph
+        else WITH_ACTORS
+        if args.actors
+        else TASKS
     ):
         name, target = TASKS[agent]
         for unit in REWARD_UNITS if args.other_units else [1]:
             shown = f"rlops/{name}" if args.in_graph else name
-            env, options = shown, []
+            env, options = shown, [f"--actors={args.actors}"]
             if args.other_units:
                 env = "benchmarks.learn:in_other_units"
-                options = [f"--env-option=id={name}", f"--env-option=reward_unit={unit}"]
+                options += [f"--env-option=id={name}", f"--env-option=reward_unit={unit}"]
                 # The unchanged id stops at this threshold too.
                 options += [f"--stop-at={target * unit}"] * (name == CARTPOLE[0])
             successes = []

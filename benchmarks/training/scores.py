@@ -34,6 +34,8 @@ class Task(NamedTuple):
     seeds: tuple[int, ...] = SEEDS
     #: Where an evaluation ends the run before its steps are used up.
     stop_at: float | None = None
+    #: Agents whose means on the same environment and steps it must be above.
+    beats: tuple[str, ...] = ()
 
 
 TASKS = (
@@ -45,6 +47,14 @@ TASKS = (
     Task("pqn", "CartPole-v1", "classic", 500_000, 495),
     Task("pqn", "Acrobot-v1", "classic", 500_000, -90),
     Task("pqn", "MinAtar/Breakout-v1", "minatar", 8_000_000, 28),
+    Task("sac", "Hopper-v5", "mujoco", 100_000, 800),
+    Task("sac", "HalfCheetah-v5", "mujoco", 100_000, 4600),
+    Task("crossq", "Hopper-v5", "mujoco", 100_000, 2000),
+    Task("crossq", "HalfCheetah-v5", "mujoco", 100_000, 6100),
+    Task("dqn", "MinAtar/Breakout-v1", "minatar", 1_000_000, 0),
+    Task("c51", "MinAtar/Breakout-v1", "minatar", 1_000_000, 0),
+    Task("rainbow", "MinAtar/Breakout-v1", "minatar", 1_000_000, 0, beats=("dqn", "c51")),
+    Task("dqn", "PongNoFrameskip-v4", "atari_cpu", 800_000, 17, seeds=(1,), stop_at=18),
 )
 
 

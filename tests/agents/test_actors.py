@@ -1,21 +1,27 @@
 """Actors on Ray: what reaches the learner, and what becomes of an actor that fails."""
 
 import functools
+import importlib
 import ipaddress
+import os
+import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
-import ray
 import tensorflow as tf
 
 from rlops import agents
-from rlops._core.interop import ray_session
 from rlops.agents.loops import actors
-from rlops.agents.training.actors import _own_modules
-from tests.agents.fakes import short_run
+from tests.agents.fakes import checkpoint_files, short_run
 from tests.agents.tallies import Tally, assert_real, assert_windows_are_real
 from tests.agents.test_vector_envs import stored_buffer
 
+ray = pytest.importorskip("ray", reason="Ray needs Python 3.11, and has no wheel for Intel Macs")
+ray_session = importlib.import_module("rlops._core.interop.ray_session")
+_own_modules = importlib.import_module("rlops.agents.training.actors")._own_modules
 pytestmark = pytest.mark.usefixtures("no_export")
 ONCE = dict(eval_episodes=0, eval_every=10**6)
 
@@ -64,14 +70,16 @@ class Counting(agents.OffPolicyAgent):
         return batch.reward, {}
 
 
-@pytest.mark.slow
-class TestOnOneRay:
-    @pytest.fixture(scope="class", autouse=True)
-    def cluster(self):
-        ray_session.start_local(2)
-        yield
-        ray.shutdown()
+@pytest.fixture(scope="class")
+def one_ray():
+    ray_session.start_local(2)
+    yield
+    ray.shutdown()
 
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("one_ray")
+class TestOnOneRay:
     def test_an_actor_gets_new_weights_and_keeps_its_own_state(self, tmp_path):
         short_run(tmp_path, Counting, Tally, {"warmup_steps": 0}, actors=1, steps=96, **ONCE)
         buffer = stored_buffer(tmp_path)
@@ -104,6 +112,31 @@ class TestOnOneRay:
         assert_windows_are_real(steps)
         names = steps.observation[steps.observation[:, 1] == 0, 0]
         assert len(buffer) == 1920 and len(np.unique(names)) > 0.99 * len(names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_learner_that_is_ended_leaves_no_process_and_resumes(number, tmp_path):
+    import psutil  # Ray brings it.
+
+    words = "-m rlops.cli train --agent dqn --env CartPole-v1 --actors 1 --steps 1e6 --quiet"
+    command = [sys.executable, *words.split(), "--checkpoint-every=512", f"--out={tmp_path}"]
+    with subprocess.Popen(command, start_new_session=True) as learner:
+        while len(checkpoint_files(tmp_path)) < 3 and learner.poll() is None:
+            time.sleep(0.1)
+        children = psutil.Process(learner.pid).children(recursive=True)
+        listening = [
+            c.laddr.ip for x in children for c in x.net_connections() if c.status == "LISTEN"
+        ]
+        # Ctrl-C goes to the whole group.
+        (os.killpg if number == signal.SIGINT else os.kill)(learner.pid, number)
+    assert learner.returncode == (130 if number == signal.SIGINT else -number)
+    assert {address.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
+    left = psutil.wait_procs(children, timeout=30)[1]
+    assert listening and not [x for x in left if x.status() != psutil.STATUS_ZOMBIE]
+    if number == signal.SIGKILL:
+        step = agents.load_run(tmp_path).step
+        assert agents.train(tmp_path, resume=True, steps=step + 256).step == step + 256
 
 
 def test_a_cluster_gets_the_users_modules_and_no_installed_one(tmp_path, monkeypatch):

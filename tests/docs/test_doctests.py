@@ -35,7 +35,7 @@ DOCTESTS = {test.name: test for test in find_doctests()}
 
 def test_classes_and_subpackages_are_reached():
     assert {name.split(".")[1] for name in DOCTESTS} >= {"agents", "inspection", "replay"}
-    assert "rlops.layers.RunningMoments" in DOCTESTS
+    assert "rlops.layers.statistics.RunningMoments" in DOCTESTS
 
 
 @pytest.mark.parametrize("name", DOCTESTS)

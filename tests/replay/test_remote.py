@@ -4,10 +4,11 @@ import threading
 
 import numpy as np
 import pytest
-import ray
 import tensorflow as tf
 
 from rlops.replay import BufferClosedError, RateLimit, RemoteReplayBuffer, ReplayBuffer
+
+ray = pytest.importorskip("ray", reason="Ray needs Python 3.11, and has no wheel for Intel Macs")
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -7,16 +7,17 @@ td3: &continuous {
   num_envs: 1, unroll: 8, updates: 8, batch_size: 256, replay_capacity: 1_000_000,
   warmup_steps: 10_000 }
 ddpg: *continuous
-# With half the batch, standardised observations, and steps that are larger and fall.
+# With half the batch, standardised observations, longer returns, and larger steps that fall.
 sac: {
   <<: *continuous, normalize_observations: true, learning_rate: 1.5e-3, final_learning_rate_scale: 0,
-  tau: 0.01, batch_size: 128, warmup_steps: 5000 }
+  discount: 0.995, n_step: 3, tau: 0.01, batch_size: 128, warmup_steps: 5000 }
 
-# Bhatt et al., 2024, with critics an eighth as wide, half the batch and a step size that falls.
+# Bhatt et al., 2024, with critics an eighth as wide, half the batch, longer returns and a step
+# size that falls.
 crossq: {
   normalize_rewards: false, width: 256, critic_width: 256, learning_rate: 1.5e-3,
-  max_gradient_norm: 0, num_envs: 1, unroll: 8, updates: 8, batch_size: 128,
-  replay_capacity: 1_000_000, warmup_steps: 5000 }
+  discount: 0.995, n_step: 2, max_gradient_norm: 0, num_envs: 1, unroll: 8, updates: 8,
+  batch_size: 128, replay_capacity: 1_000_000, warmup_steps: 5000 }
 
 # CleanRL's `ppo_continuous_action.py`, with the sizes of the Zoo's PPO for Ant, a narrower
 # Gaussian, and its 2,048 steps shared by 8 environments.

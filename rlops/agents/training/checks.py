@@ -68,7 +68,9 @@ def check_options(config: RunConfig, kind: type[Agent], *, has_data: bool) -> No
             "--actors needs --env, and impala or an off-policy agent such as dqn or sac."
         )
     if config.actors and importlib.util.find_spec("ray") is None:
-        raise RunError('--actors needs the ray extra; in a checkout, pip install ".[ray]".')
+        raise RunError(
+            '--actors needs Python 3.11 and the ray extra: in a checkout, pip install ".[ray]".'
+        )
     lanes = config.actors * cast(int, settings["num_envs"])
     if cast(int, settings.get("replay_capacity", lanes)) < lanes:
         raise RunError(f"replay_capacity must be at least actors × num_envs, {lanes}.")

@@ -1,0 +1,1 @@
+"""Training with actors on Ray: its speed and memory, and a run on hosts that fail."""
