@@ -21,6 +21,7 @@ nav:
       - migrating.md
       - peers.md
   - Guides:
+      - layers.md
       - episodes.md
       - debugging.md
       - language_models.md
@@ -31,6 +32,7 @@ nav:
       - presets.md
       - environments.md
       - tensor_envs.md
+      - actors.md
       - own_agents.md
       - logged_data.md
       - data_files.md

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.checking.arguments import Index, Mask
-from rlops._core.checking.checks import TRANSITIONS, checked, current
+from rlops._core.checking.checks import SUMS_OVER_TIME, TRANSITIONS, checked, current
 from rlops._core.checking.nests import components
 from rlops._core.losses import actor_critic
 from rlops._core.maths import guards
@@ -136,7 +136,7 @@ def discrete_policy_gradient(
     return -guards.times(log_probs, maybe_stop_gradient(weights, stop_target_gradients))
 
 
-@checked(mask=Mask("T B"))
+@checked(SUMS_OVER_TIME, mask=Mask("T B"))
 def discrete_policy_gradient_loss(
     policy_logits: TensorNest,
     actions: TensorNest,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rlops._core.checking.arguments import LAMBDA, Mask
-from rlops._core.checking.checks import checked, current
+from rlops._core.checking.checks import SEQUENCES, SUMS_OVER_TIME, TRANSITIONS, checked, current
 from rlops._core.checking.nests import components
 from rlops._core.losses import actor_critic
 from rlops._core.maths import guards
@@ -50,9 +50,25 @@ def _read(
     ]
 
 
+def _step_axes() -> list[str]:
+    """The axes of the steps as the user gave them, since a distribution's cannot be folded."""
+    folding = current().folding
+    return (folding.spread(Mask("T B")).shape if folding else "T B").split()
+
+
+def _read_steps(
+    policies: DistributionNest, actions: TensorNest, mask: tf.Tensor | None
+) -> tuple[list[Distribution], list[tf.Tensor]]:
+    if folding := current().folding:
+        mask = folding.unfold(mask, SEQUENCES, SEQUENCES.axis)
+    return _read(policies, actions, " ".join(_step_axes()), mask)
+
+
 def _per_step(terms: list[tf.Tensor], mask: tf.Tensor | None) -> tf.Tensor:
     """Adds up the components and dimensions of each step into `[T, B]`."""
-    sums = [sum_trailing(current().check("policies", x, "T B ..._"), 2) for x in terms]
+    axes = _step_axes()
+    pattern = " ".join([*axes, "..._"])
+    sums = [sum_trailing(current().check("policies", x, pattern), len(axes)) for x in terms]
     return select(mask, tf.add_n([current().check("policies", x, "T B") for x in sums]))
 
 
@@ -97,7 +113,7 @@ def policy_gradient(
     return -guards.times(log_probs, maybe_stop_gradient(weights, stop_target_gradients))
 
 
-@checked(mask=Mask("T B"))
+@checked(SUMS_OVER_TIME, mask=Mask("T B"))
 def policy_gradient_loss(
     policies: DistributionNest,
     actions: TensorNest,
@@ -129,7 +145,7 @@ def policy_gradient_loss(
     >>> policy_gradient_loss(policy, [[[3., 4.]]], [[2.]]).numpy()
     array([14.], dtype=float32)
     """
-    log_probs = _per_step(_read(policies, actions, "T B", mask)[1], mask)
+    log_probs = _per_step(_read_steps(policies, actions, mask)[1], mask)
     weights = select(mask, current().check("action_values", action_values, "T B"))
     return -tf.reduce_sum(
         guards.times(log_probs, maybe_stop_gradient(weights, stop_target_gradients)), 0
@@ -170,7 +186,7 @@ def policy_entropy_loss(
     return LossOutput(-scale * entropy, PolicyEntropyExtra(entropy))
 
 
-@checked(**actor_critic.ARGUMENTS)
+@checked(TRANSITIONS.but(advantages=1, discounted_returns=1), **actor_critic.ARGUMENTS)
 def sequence_a2c_loss(
     policies: DistributionNest,
     baseline_values: TensorLike,
@@ -229,7 +245,7 @@ def sequence_a2c_loss(
     >>> sequence_a2c_loss(policy, [[1.]], [[3.]], [[1.]], [[.5]], [4.]).loss.numpy()
     array([8.], dtype=float32)
     """
-    heads, terms = _read(policies, actions, "T B", mask)
+    heads, terms = _read_steps(policies, actions, mask)
     entropies = None
     if entropy_cost is not None:
         entropy, scale = _per_step([head.entropy() for head in heads], mask), 1

@@ -1,6 +1,5 @@
 """V-trace: value targets and policy-gradient advantages from off-policy sequences."""
 
-import functools
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -38,7 +37,22 @@ class VTraceFromLogitsReturns(NamedTuple):
     target_action_log_probs: tf.Tensor
 
 
-_differentiable = functools.partial(vtrace_by, masked_product)
+def _differentiable(
+    log_rhos: tf.Tensor,
+    discounts: tf.Tensor,
+    rewards: tf.Tensor,
+    values: tf.Tensor,
+    bootstrap_value: tf.Tensor,
+    *options: tf.Tensor | None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`vtrace`, with gradients by all but the networks' outputs, whose step stays the same."""
+    log_rhos, values, bootstrap_value = map(tf.stop_gradient, (log_rhos, values, bootstrap_value))
+    *limits, next_values = options
+    next_values = None if next_values is None else tf.stop_gradient(next_values)
+    steps = log_rhos, discounts, rewards, values, bootstrap_value
+    return vtrace_by(masked_product, *steps, *limits, next_values)  # type: ignore[call-arg]
+
+
 _OPTIONS = {
     "clip_rho_threshold": Real("()", NON_NEGATIVE, nullable=True),
     "clip_pg_rho_threshold": Real("()", NON_NEGATIVE, nullable=True),
@@ -118,13 +132,13 @@ def vtrace_from_logits(
       lambda_: scalar, `[B]` or `[T, B]` trace decay.
       truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
       next_values: `[T, B]` value of the observation that each step led to; read where `truncated`.
-      stop_target_gradients: False makes `vs` and `pg_advantages` differentiable by every float
-        input.
+      stop_target_gradients: False lets the gradient into `vs` and `pg_advantages`, by the rewards,
+        the discounts, λ and the thresholds, but not by the values or the policies.
 
     Returns:
-      `vs` `[T, B]` and `pg_advantages` `[T, B]`, with no gradient; and the differentiable
-      `log_rhos` `[T, B]`, `behaviour_action_log_probs` `[T, B]` and `target_action_log_probs`
-      `[T, B]`.
+      `vs` `[T, B]` and `pg_advantages` `[T, B]`, by default with no gradient; and the
+      differentiable `log_rhos` `[T, B]`, `behaviour_action_log_probs` `[T, B]` and
+      `target_action_log_probs` `[T, B]`.
 
     >>> logits, ones = [[[0., 0.]], [[0., 0.]]], [[1.], [1.]]
     >>> vtrace_from_logits(logits, logits, [[0], [1]], ones, ones, ones, [4.]).vs.numpy().ravel()
@@ -193,11 +207,11 @@ def vtrace_from_importance_weights(
       truncated: `[T, B]` steps after which a time limit ended the episode; needs `next_values`.
       next_values: `[T, B, ...]` value of the observation that each step led to; read where
         `truncated`.
-      stop_target_gradients: False makes `vs` and `pg_advantages` differentiable by every float
-        input.
+      stop_target_gradients: False lets the gradient into `vs` and `pg_advantages`, by the rewards,
+        the discounts, λ and the thresholds, but not by the values or the policies.
 
     Returns:
-      `vs` `[T, B, ...]` and `pg_advantages` `[T, B, ...]`, with no gradient.
+      `vs` `[T, B, ...]` and `pg_advantages` `[T, B, ...]`, by default with no gradient.
 
     >>> ones = [[1.], [1.]]
     >>> vtrace_from_importance_weights([[0.], [0.]], ones, ones, ones, [4.]).vs.numpy().ravel()

@@ -104,7 +104,7 @@ def transfers() -> None:
             x, flags = np.ones((UNROLL + 1, *shape), dtype), np.zeros(UNROLL, bool)
             self.steps = [x[:-1], np.zeros(UNROLL, np.int32), np.ones(UNROLL), x[1:], flags]
 
-    ray_session.start_local(1)
+    ray_session.start_local(num_cpus=1)
     player = ray.remote(Player).remote()
     cases = {"CartPole": ((4,), np.float32, 5000), "Atari": ((4, 84, 84), np.uint8, 1_700_000)}
     for name, (shape, dtype, parameters) in cases.items():

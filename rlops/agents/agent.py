@@ -100,7 +100,12 @@ class Agent(abc.ABC):
         there are several workers. It is an error if it uses a variable that no checkpoint holds.
         Inside a graph, as on a `TensorEnv`, it is a part of that graph and gives tensors.
         """
-        return compile_function(body, lambda: xla and self._may_use_xla(), self._inspect)
+
+        def inspect(trace: Trace) -> None:
+            self._traced.update(map(id, trace.graph.variables))
+            self._inspect(trace)
+
+        return compile_function(body, lambda: xla and self._may_use_xla(), inspect)
 
     def _may_use_xla(self) -> bool:
         return self.settings.xla and self.strategy.num_replicas_in_sync == 1 and not is_strict()
@@ -111,7 +116,6 @@ class Agent(abc.ABC):
 
     def _inspect(self, trace: Trace) -> None:
         self.native_ops |= native_op_types(trace.graph)
-        self._traced.update(map(id, trace.graph.variables))
         check_graph(
             type(self).__name__, trace.graph, {*map(id, self.variables.values()), *self._allowed}
         )

@@ -18,6 +18,7 @@ _BOOKKEEPING = (
     "seed",
     "stop_at",
     "keep",
+    "actor_timeout",
     "eval_every",
     "eval_episodes",
     "preset",

@@ -43,17 +43,21 @@ class NoisyDense(keras.Layer):
         activation: Activation = None,
         *,
         sigma: float = 0.5,
-        seed: int | None = None,
+        seed: int | keras.random.SeedGenerator | None = None,
         **options: object,
     ) -> None:
         super().__init__(**options)
         self.units, self.sigma = check_count("units", units), check_number("sigma", sigma, float, 0)
-        self.activation, self.seed = keras.activations.get(activation), seed
-        self.seed_generator = keras.random.SeedGenerator(seed)
+        is_generator = isinstance(seed, keras.random.SeedGenerator)
+        self.activation, self.seed = (
+            keras.activations.get(activation),
+            None if is_generator else seed,
+        )
+        self.seed_generator = seed if is_generator else keras.random.SeedGenerator(seed)
 
     def build(self, input_shape: Shape) -> None:
         """Makes the means `kernel` and `bias`, and their `kernel_sigma` and `bias_sigma`."""
-        inputs = check_count("NoisyDense: the size of the input's last axis", input_shape[-1])
+        inputs = check_count("NoisyDense: the size of the input's last axis", input_shape[-1] or 0)
         bound = 1 / math.sqrt(inputs)
         means = keras.initializers.RandomUniform(-bound, bound, self.seed_generator)
         sigmas = keras.initializers.Constant(self.sigma * bound)
@@ -124,7 +128,9 @@ class EnsembleDense(keras.Layer):
 
     def build(self, input_shape: Shape) -> None:
         """Makes the `[N, F, units]` `kernel` and the `[N, units]` `bias`."""
-        inputs = check_count("EnsembleDense: the size of the input's last axis", input_shape[-1])
+        inputs = check_count(
+            "EnsembleDense: the size of the input's last axis", input_shape[-1] or 0
+        )
         bound = math.sqrt(6 / (inputs + self.units))
         glorot = keras.initializers.RandomUniform(-bound, bound, self.seed)
         self.kernel = self.add_weight((self.members, inputs, self.units), glorot, name="kernel")

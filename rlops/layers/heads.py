@@ -7,6 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from rlops._core.checking.arguments import UNIT, Real
+from rlops._core.checking.checks import checked
 from rlops._core.checking.scalars import check_count
 from rlops._core.checking.shapes import Sizes
 from rlops.layers.dense import Shape
@@ -62,7 +64,7 @@ class QuantileEmbedding(keras.Layer):
 
     def build(self, input_shape: Sequence[Shape]) -> None:
         """Makes the `[cosines, F]` `kernel` and the `[F]` `bias`."""
-        size = check_count("QuantileEmbedding: the number of features", input_shape[0][-1])
+        size = check_count("QuantileEmbedding: the number of features", input_shape[0][-1] or 0)
         glorot = keras.initializers.GlorotUniform(self.seed)
         self.kernel = self.add_weight((self.cosines, size), glorot, name="kernel")
         self.bias = self.add_weight((size,), "zeros", name="bias")
@@ -72,15 +74,20 @@ class QuantileEmbedding(keras.Layer):
         sizes, (features, taus) = Sizes("QuantileEmbedding"), inputs
         features = tf.cast(sizes.check("features", "B F", features), self.compute_dtype)
         taus = sizes.check("taus", "B N", taus)
-        taus = taus if taus.dtype == tf.float64 else tf.cast(taus, tf.float32)
-        cosines = tf.cos(taus[..., None] * (math.pi * np.arange(self.cosines)))
+        cosines = quantile_embedding(taus, self.cosines)
         embedded = tf.matmul(tf.cast(cosines, self.compute_dtype), self.kernel) + self.bias
         return features[:, None] * tf.nn.relu(embedded)
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         """For Keras."""
-        return (*input_shape[1], input_shape[0][-1])
+        return (*input_shape[1], input_shape[0][-1] or 0)
 
     def get_config(self) -> dict[str, object]:
         """The arguments, for saving."""
         return super().get_config() | {"cosines": self.cosines, "seed": self.seed}
+
+
+@checked(taus=Real("B N", UNIT))
+def quantile_embedding(taus: tf.Tensor, count: int, name: str | None = None) -> tf.Tensor:
+    """The `[B, N, count]` cosines, once the levels have passed the input rules."""
+    return tf.cos(taus[..., None] * (math.pi * np.arange(count)))

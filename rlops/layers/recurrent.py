@@ -83,6 +83,8 @@ class ResettingRNN(keras.Layer):
             output, after = self._one_step(x, kept, training)
             return output, tf.nest.flatten(after)
 
+        if inputs.shape[0] == 0:
+            return tf.zeros([0, tf.shape(inputs)[1], self._units()], inputs.dtype), first
         no_output = tf.zeros([tf.shape(inputs)[1], self._units()], inputs.dtype)
         outputs, states = tf.scan(step, (inputs, is_first), (no_output, first))
         return outputs, [x[-1] for x in states]

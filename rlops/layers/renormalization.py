@@ -65,6 +65,7 @@ class BatchRenormalization(keras.Layer):
                 f"BatchRenormalization: axis = {self.axis} must name axes of known size, and leave "
                 f"one for the batch; the input has shape {list(input_shape)}."
             )
+        self.input_spec = keras.InputSpec(ndim=rank, axes={axis: shape[axis] for axis in kept})
         self._batch_axes = sorted(set(range(rank)) - kept)
         dtype = "float64" if self.variable_dtype == "float64" else "float32"
         wide = dict(dtype=dtype, autocast=False)

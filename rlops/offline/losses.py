@@ -17,7 +17,7 @@ from rlops._core.checking.arguments import (
     Mask,
     Real,
 )
-from rlops._core.checking.checks import TRANSITIONS, checked
+from rlops._core.checking.checks import BATCHES, TRANSITIONS, checked
 from rlops._core.losses.critics import ensemble_td_loss, min_over_critics
 from rlops._core.maths import guards
 from rlops._core.maths.axes import axis_size
@@ -89,7 +89,7 @@ def cql_loss(
 
 
 @checked(
-    TRANSITIONS, q_values="B", sample_q_values="S B", sample_log_probs="S B", temperature=_POSITIVE
+    BATCHES, q_values="B", sample_q_values="S B", sample_log_probs="S B", temperature=_POSITIVE
 )
 def continuous_cql_loss(
     q_values: TensorLike,
@@ -172,7 +172,7 @@ def expectile_loss(
     return _expectile_loss(predictions, targets, expectile)
 
 
-@checked(TRANSITIONS, values="B", q_values="N B", expectile=_EXPECTILE)
+@checked(BATCHES, values="B", q_values="N B", expectile=_EXPECTILE)
 def iql_value_loss(
     values: TensorLike,
     q_values: TensorLike,
@@ -203,7 +203,7 @@ def iql_value_loss(
 
 
 @checked(
-    TRANSITIONS.but(td_error=1),
+    BATCHES.but(td_error=1),
     q_tm1="N B",
     r_t="B",
     pcont_t=Discount("B"),
@@ -245,7 +245,7 @@ def iql_critic_loss(
 
 
 @checked(
-    TRANSITIONS,
+    BATCHES,
     log_probs="B",
     q_values="N B",
     values="B",

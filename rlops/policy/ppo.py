@@ -100,7 +100,9 @@ def ppo_policy_loss(
     if stop_target_gradients:
         loss = surrogate(log_probs, old_log_probs, advantages, *options)
     else:  # The clip depends only on an advantage's sign, so its size is a factor of the loss.
-        sign = 1 - 2 * tf.cast(advantages < 0, advantages.dtype)
+        sign = select(
+            ~tf.math.is_nan(advantages), 1 - 2 * tf.cast(advantages < 0, advantages.dtype), np.nan
+        )
         loss = guards.times(
             select(mask, sign * advantages), surrogate(log_probs, old_log_probs, sign, *options)
         )
@@ -250,11 +252,9 @@ def ppo_kl_penalty_loss(
     advantages = select(mask, maybe_stop_gradient(advantages, stop_target_gradients))
 
     def step_loss(log_ratio: tf.Tensor, penalty: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
-        gain = (
-            times_exp(advantages, log_ratio)
-            if stop_target_gradients
-            else advantages * tf.exp(log_ratio)
-        )
+        gain = times_exp(advantages, log_ratio)
+        if not stop_target_gradients:  # This adds 0, with the gradient that `times_exp` stops.
+            gain += masked_product(advantages - tf.stop_gradient(advantages), tf.exp(log_ratio))
         return nan_to_gradient(penalty - gain, log_ratio)
 
     loss = guards.by_element(step_loss, log_ratio, penalty, advantages)

@@ -10,7 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core.checking.arguments import HUBER_DELTA, NON_NEGATIVE, STEP_COUNT, Discount, Real
-from rlops._core.checking.checks import TRANSITIONS, checked, in_network_type, require
+from rlops._core.checking.checks import (
+    BATCHES,
+    checked,
+    in_network_type,
+    require,
+)
 from rlops._core.losses.critics import ensemble_td_loss, min_over_critics
 from rlops._core.maths import guards, random
 from rlops._core.maths.axes import axis_size
@@ -93,7 +98,7 @@ def td3_target_action(
     return in_network_type(tf.stop_gradient(clip(actions + noise, low, high)))
 
 
-@checked(TRANSITIONS.but(td_error=1), **_CRITICS)
+@checked(BATCHES.but(td_error=1), **_CRITICS)
 def td3_critic_loss(
     q_tm1: TensorLike,
     r_t: TensorLike,
@@ -130,7 +135,7 @@ def td3_critic_loss(
     return LossOutput(loss, QExtra(*extra))
 
 
-@checked(TRANSITIONS.but(td_error=1), **_CRITICS, log_probs_t="B", temperature=_SIZE)
+@checked(BATCHES.but(td_error=1), **_CRITICS, log_probs_t="B", temperature=_SIZE)
 def sac_critic_loss(
     q_tm1: TensorLike,
     r_t: TensorLike,
@@ -172,7 +177,7 @@ def sac_critic_loss(
 
 
 @checked(
-    TRANSITIONS.but(td_error=1),
+    BATCHES.but(td_error=1),
     **_CRITICS,
     log_probs_t="B",
     temperature=_SIZE,
@@ -229,7 +234,7 @@ def redq_critic_loss(
     return LossOutput(loss, QExtra(*extra))
 
 
-@checked(TRANSITIONS, log_probs="B", q_values="N B", temperature=_SIZE)
+@checked(BATCHES, log_probs="B", q_values="N B", temperature=_SIZE)
 def sac_actor_loss(
     log_probs: TensorLike, q_values: TensorLike, temperature: TensorLike, *, name: str | None = None
 ) -> LossOutput:
@@ -259,7 +264,7 @@ def sac_actor_loss(
 
 
 @checked(
-    TRANSITIONS.but(temperature=None), log_probs="B", log_temperature="()", target_entropy="() | B"
+    BATCHES.but(temperature=None), log_probs="B", log_temperature="()", target_entropy="() | B"
 )
 def sac_temperature_loss(
     log_temperature: TensorLike,

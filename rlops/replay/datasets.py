@@ -107,8 +107,8 @@ def endless_dataset(
 def _sample_soon(gate: Gate, sample: Callable[[], _Batch], waited: float) -> _Batch | None:
     """A batch, or None if the rate limit allows none within a moment."""
     if (held_up := _SIGNALS.seconds_held_up()) is None:
-        if gate.wait_briefly_to_sample(_WAIT_SECONDS, waited):
-            return sample()
+        if gate.wait_briefly_to_sample(_WAIT_SECONDS, waited) and (batch := sample()):
+            return batch
         _SIGNALS.look()
         return None
     if held_up > _SECONDS_TO_RETURN:

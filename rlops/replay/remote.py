@@ -1,11 +1,13 @@
 """A replay buffer in a Ray actor, which any number of processes write to and read from."""
 
+import collections
 import contextlib
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
+import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from rlops._core import storage
@@ -14,10 +16,11 @@ from rlops._core.interop.private import hide_from_autograph
 from rlops.replay import graphs
 from rlops.replay.buffer import ReplayBuffer
 from rlops.replay.nests import NestLike
-from rlops.replay.rate_limit import RateLimit
+from rlops.replay.rate_limit import BufferClosedError
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_Step: TypeAlias = tuple[tuple, dict]
 
 # A call that waits for the rate limit holds a thread. These are for the callers beside the writers.
 _SPARE_THREADS = 64
@@ -28,13 +31,44 @@ class _Server:
         import ray
 
         self._buffer: ReplayBuffer = ray.cloudpickle.loads(pickled)
+        self._writers: collections.Counter[int] = collections.Counter()
 
     def call(self, method: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
         return getattr(self._buffer, method)(*args, **kwargs)
 
-    def add_all(self, steps: Sequence[tuple[tuple, dict]], env: int | None) -> None:
-        for step, options in steps:
-            self._buffer.add(*step, env=env, **options)
+    def new_writer(self, env: int | None) -> int:
+        with self._buffer.lock:
+            self._buffer.end_episodes(env=env)
+            self._writers[env or 0] += 1
+            return self._writers[env or 0]
+
+    def add_all(
+        self, steps: Sequence[_Step], env: int | None, writer: int
+    ) -> tuple[int, Exception | None]:
+        """How many of the steps were stored, and what stopped the next."""
+        for count, (step, options) in enumerate(steps):
+            try:
+                with self._buffer.lock:
+                    self._buffer._gate.wait_to_add()
+                    # The batch of a writer that has died may still be waiting here.
+                    if writer != self._writers[env or 0]:
+                        raise RuntimeError(f"A newer writer has taken over env {env or 0}.")
+                    self._buffer.add(*step, env=env, **options)
+            except (RuntimeError, TimeoutError, TypeError, ValueError) as error:
+                return count, error
+        return len(steps), None
+
+    def sample_soon(self, wait: tuple[float, float] | None, *call: object) -> object:
+        """A batch, or None if the rate limit allows none within the wait. With no wait, at once."""
+        gate = self._buffer._gate
+        with gate.lock:
+            if wait and not gate.wait_briefly_to_sample(*wait):
+                return None
+            gate.waived = not wait
+            try:
+                return self.call(*call)  # type: ignore[arg-type]
+            finally:
+                gate.waived = False
 
     def pickled(self) -> bytes:
         import ray
@@ -42,15 +76,10 @@ class _Server:
         with self._buffer.lock:
             return ray.cloudpickle.dumps(self._buffer)
 
-    def wait_briefly_to_sample(self, seconds: float, waited: float) -> bool:
-        with self._buffer.lock:
-            return self._buffer._gate.wait_briefly_to_sample(seconds, waited)
 
-    def waive(self, waived: bool) -> None:
-        self._buffer._gate.waived = waived
-
-
-def _remote(method: Callable[_P, _R]) -> Callable[_P, _R]:
+def _remote(
+    method: Callable[Concatenate[ReplayBuffer, _P], _R],
+) -> Callable[Concatenate["RemoteReplayBuffer", _P], _R]:
     @functools.wraps(method)
     def forward(self: "RemoteReplayBuffer", *args: object, **kwargs: object) -> object:
         graphs.refuse_if_traced(method.__name__, graphs.WRITE_CURE)
@@ -88,28 +117,33 @@ class RemoteReplayBuffer:
         self.capacity, self.num_envs = buffer.capacity, buffer.num_envs
         options = {"num_cpus": 0, "max_concurrency": buffer.num_envs + _SPARE_THREADS} | ray_options
         with buffer.lock:
-            self._server = ray.remote(**options)(_Server).remote(ray.cloudpickle.dumps(buffer))
-        self._gate = _RemoteGate(self._server, buffer._gate.limit)
+            pickled = ray.cloudpickle.dumps(buffer)
+        self._server = ray.remote(_Server).options(**options).remote(pickled)
+        self._limit = buffer._gate.limit
 
-    add, add_batch, extend = map(
-        _remote, (ReplayBuffer.add, ReplayBuffer.add_batch, ReplayBuffer.extend)
-    )
-    sample, sample_sequences = map(_remote, (ReplayBuffer.sample, ReplayBuffer.sample_sequences))
-    get, keys, step_keys = map(
-        _remote, (ReplayBuffer.get, ReplayBuffer.keys, ReplayBuffer.step_keys)
-    )
-    end_episodes, update_extras = map(
-        _remote, (ReplayBuffer.end_episodes, ReplayBuffer.update_extras)
-    )
-    clear, close, __len__ = map(
-        _remote, (ReplayBuffer.clear, ReplayBuffer.close, ReplayBuffer.__len__)
-    )
-    _example, _most_steps = map(_remote, (ReplayBuffer._example, ReplayBuffer._most_steps))
+    add = _remote(ReplayBuffer.add)
+    add_batch = _remote(ReplayBuffer.add_batch)
+    extend = _remote(ReplayBuffer.extend)
+    end_episodes = _remote(ReplayBuffer.end_episodes)
+    sample = _remote(ReplayBuffer.sample)
+    sample_sequences = _remote(ReplayBuffer.sample_sequences)
+    get = _remote(ReplayBuffer.get)
+    keys = _remote(ReplayBuffer.keys)
+    step_keys = _remote(ReplayBuffer.step_keys)
+    update_extras = _remote(ReplayBuffer.update_extras)
+    clear = _remote(ReplayBuffer.clear)
+    close = _remote(ReplayBuffer.close)
+    __len__ = _remote(ReplayBuffer.__len__)
+    _example = _remote(ReplayBuffer._example)
+    _most_steps = _remote(ReplayBuffer._most_steps)
+    _set_priorities = _remote(ReplayBuffer._set_priorities)
     # These work through the methods above.
-    as_dataset = ReplayBuffer.as_dataset
     update_priorities = ReplayBuffer.update_priorities
     update_sequence_priorities = ReplayBuffer.update_sequence_priorities
-    _set_priorities = _remote(ReplayBuffer._set_priorities)
+
+    def as_dataset(self, batch_size: int, **options: object) -> tf.data.Dataset:
+        """As `ReplayBuffer.as_dataset`."""
+        return ReplayBuffer.as_dataset(_Reader(self), batch_size, **options)  # type: ignore[arg-type]
 
     def writer(self, env: int | None = None, batch_size: int = 64) -> "Writer":
         """A `Writer` for that environment. It ends any episode that an earlier one left open."""
@@ -119,47 +153,44 @@ class RemoteReplayBuffer:
         """The whole buffer as it is now, in this process."""
         import ray
 
-        return ray.cloudpickle.loads(self._ask("pickled"))
+        return ray.cloudpickle.loads(cast(bytes, self._ask("pickled")))
 
     def save(self, path: storage.PathLike) -> None:
         """As `ReplayBuffer.save`, to a file on this machine."""
         self.local_copy().save(path)
 
     def _ask(self, method: str, *args: object) -> object:
-        return _answer(getattr(self._server, method).remote(*args))
+        """The server's result, with arrays that are the caller's own; or else its error."""
+        import ray
+
+        if not ray.is_initialized():  # A call would start a Ray with that library's defaults.
+            raise BufferClosedError("The buffer has ended with its Ray.")
+        try:
+            result = ray.get(getattr(self._server, method).remote(*args))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+        # An array from Ray is read-only, and would hold its place in the object store.
+        return copy.deepcopy(result)
 
 
-def _answer(reference: object) -> object:
-    """The result, with arrays that are the caller's own; or the error that the buffer raised."""
-    import ray
+class _Reader:
+    """Both the buffer and the `Gate` of one dataset. The server waits and samples in one call."""
 
-    try:
-        result = ray.get(reference)
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from None
-    # An array from Ray is read-only, and would hold its place in the object store.
-    return copy.deepcopy(result)
+    lock, waived = contextlib.nullcontext(), False
 
-
-class _RemoteGate:
-    """What a dataset needs of the buffer's `Gate`."""
-
-    lock = contextlib.nullcontext()
-
-    def __init__(self, server: object, limit: RateLimit | None) -> None:
-        self._server, self.limit, self._waived = server, limit, False
+    def __init__(self, buffer: RemoteReplayBuffer) -> None:
+        self._buffer, self._gate, self.limit = buffer, self, buffer._limit
+        self._example, self._most_steps = buffer._example, buffer._most_steps
+        self.sample = functools.partial(self._sample_soon, "sample")
+        self.sample_sequences = functools.partial(self._sample_soon, "sample_sequences")
 
     def wait_briefly_to_sample(self, seconds: float, waited: float) -> bool:
-        return bool(_answer(self._server.wait_briefly_to_sample.remote(seconds, waited)))
+        self._wait = seconds, waited
+        return True
 
-    @property
-    def waived(self) -> bool:
-        return self._waived
-
-    @waived.setter
-    def waived(self, waived: bool) -> None:
-        _answer(self._server.waive.remote(waived))
-        self._waived = waived
+    def _sample_soon(self, method: str, *args: object, **kwargs: object) -> object:
+        wait = None if self.waived else self._wait
+        return self._buffer._ask("sample_soon", wait, method, args, kwargs)
 
 
 class Writer:
@@ -169,8 +200,8 @@ class Writer:
         if env is None and buffer.num_envs > 1:
             raise ValueError(f"writer: env must be from 0 to {buffer.num_envs - 1}; got None.")
         self._buffer, self._env, self._size = buffer, env, check_count("batch_size", batch_size)
-        self._steps: list[tuple[tuple[object, ...], dict[str, object]]] = []
-        buffer.end_episodes(env=env)
+        self._steps: list[_Step] = []
+        self._number = buffer._ask("new_writer", env)
 
     def add(
         self,
@@ -193,10 +224,14 @@ class Writer:
             self.flush()
 
     def flush(self) -> None:
-        """Sends the steps that wait. If the buffer refuses one, those before it are stored."""
-        steps, self._steps = self._steps, []
-        if steps:
-            self._buffer._ask("add_all", steps, self._env)
+        """Sends the steps that wait. After an error, all but a refused one are still waiting."""
+        if not self._steps:
+            return
+        answer = self._buffer._ask("add_all", self._steps, self._env, self._number)
+        count, error = cast(tuple[int, Exception | None], answer)
+        del self._steps[: count + isinstance(error, TypeError | ValueError)]
+        if error:
+            raise error
 
     def __enter__(self) -> "Writer":
         return self

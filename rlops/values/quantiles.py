@@ -15,7 +15,7 @@ from rlops._core.checking.arguments import (
     Probability,
     Real,
 )
-from rlops._core.checking.checks import TRANSITIONS, checked, require
+from rlops._core.checking.checks import TRANSITIONS, checked, current, require
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.indexing import take, take_greedy
 from rlops._core.maths.selection import bootstrap, expectation, masked_product, select
@@ -72,6 +72,11 @@ def quantile_regression_loss(
     >>> quantile_regression_loss([[0., 2.]], [.25, .75], [[1., 5.]], 1.).loss.numpy()
     array([1.625], dtype=float32)
     """
+    if current().folding and quantiles.shape[1] == targets.shape[1] == 1:
+        raise ValueError(
+            "quantile_regression_loss: quantiles must have shape [B, N], and its last axis has "
+            "size 1. Squeeze that, and the same of taus and targets."
+        )
     return _regress(quantiles, taus, targets, huber_param)
 
 

@@ -13,7 +13,7 @@ from rlops._core.checking.arguments import (
     Real,
     Rule,
 )
-from rlops._core.checking.checks import TRANSITIONS, checked
+from rlops._core.checking.checks import BATCHES, TRANSITIONS, checked
 from rlops._core.losses.critics import ensemble_td_loss, min_over_critics
 from rlops._core.maths import guards
 from rlops._core.maths.indexing import take
@@ -152,7 +152,7 @@ def munchausen_qlearning(
 
 
 @checked(
-    TRANSITIONS.but(td_error=1),
+    BATCHES.but(td_error=1),
     q_tm1="N B A",
     **_STEP,
     q_t="M B A",
@@ -206,7 +206,7 @@ def discrete_sac_critic_loss(
 
 
 @checked(
-    TRANSITIONS, logits="B A", q_values="N B A", temperature=_ALPHA, legal_actions_mask=Mask("B A")
+    BATCHES, logits="B A", q_values="N B A", temperature=_ALPHA, legal_actions_mask=Mask("B A")
 )
 def discrete_sac_actor_loss(
     logits: TensorLike,
@@ -241,7 +241,7 @@ def discrete_sac_actor_loss(
 
 
 @checked(
-    TRANSITIONS.but(temperature=None),
+    BATCHES.but(temperature=None),
     logits="B A",
     log_temperature="()",
     target_entropy="() | B",

@@ -28,7 +28,7 @@ ONCE = dict(eval_episodes=0, eval_every=10**6)
 
 def test_a_run_replaces_a_dead_actor_and_joins_no_episodes(tmp_path, caplog):
     (trigger := tmp_path / "trigger").touch()
-    env = functools.partial(Tally, 1000, "exit", 20, str(trigger), masks=True)
+    env = functools.partial(Tally, 1000, "exit", 20, str(trigger), masks=tf.constant(True))
     during = {}
 
     def look(run, row):
@@ -72,7 +72,7 @@ class Counting(agents.OffPolicyAgent):
 
 @pytest.fixture(scope="class")
 def one_ray():
-    ray_session.start_local(2)
+    ray_session.start_local(num_cpus=2)
     yield
     ray.shutdown()
 

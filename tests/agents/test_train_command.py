@@ -110,7 +110,7 @@ def test_ctrl_c(capsys, monkeypatch):
         ("--agent json:Agent --env CartPole-v1", "json has no Agent"),
         ("--agent json:loads --env CartPole-v1", "a subclass of rlops.agents.Agent"),
         ("--agent rlops.agents:OffPolicyAgent --env CartPole-v1", "must define explore, update"),
-        ("--agent dqn --env builtins:dict", "must return one gymnasium.Env; got dict"),
+        ("--agent dqn --env builtins:dict", "or a VectorEnv; got dict"),
         ("--agent dqn --env CartPole-v1 --network tower", "written as module:function"),
         ("--agent dqn --env CartPole-v1 --network builtins:str", "must return a Keras model"),
         ("--agent dqn --env CartPole-v1 --preset atary", "Unknown preset 'atary'"),

@@ -9,6 +9,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from rlops import agents
+from rlops.agents.environments import atari
 from rlops.agents.training.checkpoints import RunDirectory
 from rlops.replay import ReplayBuffer
 from tests.agents.fakes import short_run
@@ -76,6 +77,32 @@ def test_a_vector_that_cannot_reset_one_copy_sets_num_envs_and_is_judged_whole(t
     assert run.result["mean_return"] == run.result["episode_means"]["length"] >= 8
     assert run.history[-1]["train_return"] == run.history[-1]["train_length"]
     np.testing.assert_array_equal(run.evaluate(4, max_steps=3), [3] * 4)
+
+
+def test_a_final_observation_that_the_reset_has_overwritten_is_refused(tmp_path):
+    class InPlace(gym.ObservationWrapper):
+        def __init__(self):
+            super().__init__(gym.make("Pendulum-v1", max_episode_steps=2))
+            self.array = np.zeros(3, np.float32)
+
+        def observation(self, observation):
+            self.array[:] = observation
+            return self.array
+
+    with pytest.raises(agents.RunError, match="final_obs is always"):
+        short_run(tmp_path, "ddpg", vector("SameStep", InPlace))
+
+
+def test_the_threaded_atari_vector(tmp_path):
+    atari.register_games()
+    make = functools.partial(
+        gym.make_vec, "ALE/Breakout-v5", 2, num_threads=1, img_width=36, img_height=36
+    )
+    with pytest.raises(agents.RunError, match="reward_clipping=False"):
+        short_run(tmp_path, "dqn", make)
+    make = functools.partial(make, reward_clipping=False)
+    run = short_run(tmp_path, "dqn", make, {"replay_capacity": 99}, steps=16, eval_step_limit=5)
+    assert run.observation_space.shape == (4, 36, 36) and run.result["returns"] == [0, 0]
 
 
 class _Silent(gym.vector.VectorEnv):

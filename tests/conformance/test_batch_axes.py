@@ -1,5 +1,7 @@
 """Where B may stand for several axes or none, each entry gets what it would in a plain batch."""
 
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -23,6 +25,7 @@ sac_temperature_loss sarsa sarsa_lambda sarse sequence_advantage_actor_critic_lo
 td3_critic_loss td_lambda td_learning trace_coefficients transformed_n_step_q_learning
 transformed_q_lambda transformed_retrace truncated_quantile_critics_loss
 vtrace_from_importance_weights vtrace_from_logits
+discrete_policy_gradient_loss policy_gradient_loss sequence_a2c_loss
 """.split()  # noqa: SIM905
 # Their further axes are those of several values at once, with a rule of their own.
 OWN_RULE = "retrace_from_importance_weights", "vtrace_from_importance_weights"
@@ -63,6 +66,10 @@ def test_several_axes(case):
 @each([case for case in CHOSEN if not any(s.broadcasts for s in case.samples.values())])
 def test_no_axis(case):
     flat = case.draw(B=SIZE)
+    if re.search("sac|td3|redq|iql|continuous_cql", case.name):  # A batch would pass for critics.
+        with pytest.raises(ValueError, match="must have shape"):
+            case({name: first_entry(x) for name, x in flat.items()})
+        return
     outputs = leaves(case({name: first_entry(x) for name, x in flat.items()}))
     assert_close(outputs, [first_entry(y) for y in case.expected(flat)])
 
@@ -74,6 +81,11 @@ def test_compiled_with_unknown_sizes(case):
     specs = {k: tf.TensorSpec([None] * x.shape.rank, x.dtype) for k, x in tensors.items()}
     run = tf.function(lambda x: leaves(case(x)), [specs], autograph=False, jit_compile=True)
     assert_close(run(tensors), [spread(y, (2, 5)) for y in case.expected(flat)])
+
+
+def test_a_last_axis_of_one_is_not_taken_for_a_single_quantile():
+    with pytest.raises(ValueError, match="Squeeze"):
+        rlops.quantile_regression_loss(*tf.fill([3, 4, 5, 1], 0.5))
 
 
 def test_an_error_blames_the_odd_one_out():

@@ -120,9 +120,7 @@ def _inner_losses(x, discounts, **option):
     """Losses of `[T, B]` network outputs `x`, whose targets depend on `discounts`."""
     returns = rlops.lambda_returns(REWARDS, discounts, NEXT_VALUES, 0.8, **OPEN)
     logits, last = LOGITS * x[..., None], NEXT_VALUES[-1] * x[0]
-    vtrace = rlops.vtrace_from_importance_weights(
-        0.3 * WEIGHTS, discounts, REWARDS, VALUES, NEXT_VALUES[-1], **option
-    )
+    vtrace = rlops.vtrace_from_importance_weights(0.3 * x, discounts, REWARDS, x, last, **option)
     return [
         rlops.ppo_policy_loss(0.2 * x, 0.2 * WEIGHTS, returns, **option).loss,
         rlops.ppo_value_loss(x, VALUES + 0.1, returns, **option).loss,
@@ -152,3 +150,12 @@ def test_the_inner_step_stays_the_same_and_has_a_gradient_by_gamma(backend):
     expected = np.subtract(inner_steps(gamma + 1e-6), inner_steps(gamma - 1e-6)) / 2e-6
     assert np.abs(expected).min() > 0.01
     np.testing.assert_allclose([tape.gradient(step, gamma) for step in steps], expected, 1e-5)
+
+
+def test_extremes_are_as_without_meta_gradients(backend):
+    penalized = rlops.ppo_kl_penalty_loss([0, 0], [-100, -100], [0, 1e-10], [0, 0], 0.1, **OPEN)
+    np.testing.assert_allclose(penalized.loss, [0, -1e-10 * np.exp(100)], 1e-4)
+    with tf.GradientTape() as tape:
+        tape.watch(x := tf.constant([1.0, -1.0]))
+        loss = rlops.ppo_policy_loss(x, [0, 0], [np.nan] * 2, **OPEN).loss
+    assert np.isnan(tape.gradient(loss, x)).all()

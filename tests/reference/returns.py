@@ -140,8 +140,10 @@ def vtrace_from_importance_weights(
     stop_target_gradients=True,
 ):
     tops = [np.inf if x is None else x for x in (clip_rho_threshold, clip_pg_rho_threshold)]
-    following = successors(values, bootstrap_value, truncated, next_values)
-    inputs = np.broadcast_arrays(np.exp(log_rhos), discounts, rewards, values, following)
+    following = held(successors(values, bootstrap_value, truncated, next_values))
+    inputs = np.broadcast_arrays(
+        np.exp(held(log_rhos)), discounts, rewards, held(values), following
+    )
     vs, advantages = np.zeros(values.shape), np.zeros(values.shape)
     for i in np.ndindex(values.shape[2:]):
         part = (..., *i)

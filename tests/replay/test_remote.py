@@ -76,6 +76,23 @@ def test_a_rate_limit_holds_a_writer_and_closing_frees_it():
     assert 4 + (36 - 4) / 2 <= len(buffer) <= 4 + (40 + 4) / 2 + 1
 
 
+def test_a_writer_keeps_its_steps_through_a_timeout_and_yields_to_a_newer_one():
+    limit = RateLimit(samples_per_insert=1, timeout=0)
+    buffer = RemoteReplayBuffer(ReplayBuffer(9, rate_limit=limit))
+    writer = buffer.writer()
+    for t in range(4):
+        writer.add([t], 0, 1.0, [t + 1], False)
+    with pytest.raises(TimeoutError):
+        writer.flush()
+    buffer.sample(99)
+    writer.flush()
+    assert buffer.get(buffer.keys()).observation[:, 0].tolist() == [0, 1, 2, 3]
+    writer.add([4], 0, 1.0, [5], False)
+    buffer.writer()
+    with pytest.raises(RuntimeError, match="newer writer"):
+        writer.flush()
+
+
 @pytest.mark.slow
 def test_many_processes_write_at_once():
     buffer = RemoteReplayBuffer(ReplayBuffer(1000, num_envs=2))

@@ -34,7 +34,7 @@ def test_noisy_dense():
 
 
 def test_noise_is_new_at_each_call_and_follows_the_seed():
-    first, second = layers.NoisyDense(40, seed=3), layers.NoisyDense(40, seed=3)
+    first, second = (layers.NoisyDense(40, seed=x) for x in (3, keras.random.SeedGenerator(3)))
     first.build(X.shape), second.build(X.shape)
     assert_allclose(first.kernel_sigma, 0.5 / 3**0.5)
     assert 0.5 < np.abs(first.kernel).max() <= 3**-0.5
@@ -73,6 +73,8 @@ def test_quantile_embedding(dtype, tolerance):
     weights = scrambled(layer := layers.QuantileEmbedding(dtype=dtype), [X, TAUS])
     expected = oracles.quantile_embedding(X, TAUS.astype(float), *weights)
     assert_allclose(tf.cast(layer([X, TAUS]), tf.float32), expected, tolerance / 10, tolerance)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="taus must be in"):
+        layer([X, 7 * TAUS])
 
 
 @pytest.mark.parametrize("warmup, limits", [(0, (1.5, 0.7)), (1, (1, 0))])
@@ -109,6 +111,9 @@ def test_a_frozen_renormalization_keeps_its_statistics():
     assert layer.calls == 0
     with pytest.raises(ValueError, match="leave one for the batch"):
         layers.BatchRenormalization((0, 1))(X)
+    for other in X[None], X[:, :1]:
+        with pytest.raises(ValueError, match="incompatible"):
+            layer(other)
 
 
 def test_resetting_rnn():

@@ -26,20 +26,25 @@ class AnyBatch:
     Attributes:
       axis: the place of B in a result.
       fields: the same for the fields that differ, by name; None for one without B.
+      least: the fewest axes for B. It is 1 where a batch would else pass for critics or actions.
+      counted_in: a `[T, B]` argument that shows those axes, if no declared one is sure to.
     """
 
     axis: int
     fields: Mapping[str, int | None] = dataclasses.field(default_factory=dict)
+    least: int = 0
+    counted_in: str | None = None
 
     def but(self, **fields: int | None) -> "AnyBatch":
         """The same, with these `fields`."""
-        return AnyBatch(self.axis, fields)
+        return dataclasses.replace(self, fields=fields)
 
 
 TRANSITIONS, SEQUENCES = AnyBatch(0), AnyBatch(1)
+BATCHES, SUMS_OVER_TIME = AnyBatch(0, least=1), AnyBatch(0, counted_in="action_values")
 
 
-def batch_rank(function: str, items: Sequence[Item]) -> int:
+def batch_rank(function: str, items: Sequence[Item], least: int) -> int:
     """How many axes B stands for in most arguments, so that an error blames the odd one out."""
     votes = collections.Counter({1: 0})  # It wins a tie.
     for argument, raw, kind in items:
@@ -52,19 +57,19 @@ def batch_rank(function: str, items: Sequence[Item]) -> int:
             count = rank + 1 - sum(not axis.variadic for axis in pattern)
             votes[min(count, 1) if any(axis.variadic for axis in pattern) else count] += 1
     rank = votes.most_common(1)[0][0]
-    return 1 if rank < 0 else rank
+    return 1 if rank < least else rank
 
 
 class Folding:
     """One call in which B stands for `rank` axes, which are checked as B1, B2 and so on."""
 
     def __init__(self, rank: int) -> None:
-        self._rank = rank
+        self.rank = rank
         self._sizes: _Sizes | None = None
 
     def spread(self, kind: Kind) -> Kind:
         """`kind`, with those axes in its pattern."""
-        return _spread(kind, self._rank)
+        return _spread(kind, self.rank)
 
     def fold(self, argument: str, kind: Kind, x: tf.Tensor) -> tf.Tensor:
         """`x`, which fits `spread(kind)`, in the shape that `kind` itself asks for."""
@@ -75,12 +80,12 @@ class Folding:
             raise ValueError(
                 f"With other than one batch axis, the rank of {argument} must be known."
             )
-        ranks = [len(names) + (self._rank - 1) * ("B" in names) for names in options]
+        ranks = [len(names) + (self.rank - 1) * ("B" in names) for names in options]
         names = options[ranks.index(x.shape.rank) if len(options) > 1 else 0]
         if "B" not in names:
             return x
         start, sizes = names.index("B"), _sizes_of(x)
-        batch = slice(start, start + self._rank)
+        batch = slice(start, start + self.rank)
         self._sizes = sizes[batch] if self._sizes is None else self._sizes
         sizes[batch] = [math.prod(sizes[batch])]
         return tf.reshape(x, sizes)

@@ -10,14 +10,31 @@ import tensorflow as tf
 
 from rlops._core.checking import plans, strictness
 from rlops._core.checking.arguments import DISCOUNT_RULE, as_kind
-from rlops._core.checking.batch_axes import SEQUENCES, TRANSITIONS, AnyBatch, Folding, batch_rank
+from rlops._core.checking.batch_axes import (
+    BATCHES,
+    SEQUENCES,
+    SUMS_OVER_TIME,
+    TRANSITIONS,
+    AnyBatch,
+    Folding,
+    batch_rank,
+)
 from rlops._core.checking.call import CURRENT, Call, current, in_network_type, require
 from rlops._core.checking.non_finite import Watcher, run_and_name_what_is_not_finite
 from rlops._core.checking.shapes import parse
 from rlops._core.interop import device, private
 from rlops._core.types import TensorLike
 
-__all__ = ["SEQUENCES", "TRANSITIONS", "checked", "current", "in_network_type", "require"]
+__all__ = [
+    "BATCHES",
+    "SEQUENCES",
+    "SUMS_OVER_TIME",
+    "TRANSITIONS",
+    "checked",
+    "current",
+    "in_network_type",
+    "require",
+]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -48,7 +65,9 @@ class _Function:
             for argument, kind in zip(kinds, map(as_kind, kinds.values()), strict=True)
         ]
         if batch:
-            self._first, kind, _ = next(x for x in self._declared if "B" in x[1].shape.split())
+            self._counted = [(batch.counted_in, as_kind("T B"), False)] if batch.counted_in else []
+            with_batch = (x for x in self._counted + self._declared if "B" in x[1].shape.split())
+            self._first, kind, _ = next(with_batch)
             self._usual_rank = sum(not axis.variadic for axis in parse(kind.shape)[0])
 
     def run(
@@ -64,7 +83,8 @@ class _Function:
                 if not optional or given[argument] is not None
             ]
             if self._batch and not self._has_usual_rank(given[self._first]):
-                rank = batch_rank(call.function, items)
+                more = [(argument, given[argument], kind) for argument, kind, _ in self._counted]
+                rank = batch_rank(call.function, items + more, self._batch.least)
                 call.folding = None if rank == 1 else Folding(rank)
             arguments = given.copy()
             for item, tensor in zip(items, call.check_all(items, "declared"), strict=True):

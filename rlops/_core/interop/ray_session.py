@@ -12,7 +12,7 @@ from unittest import mock
 import ray
 
 
-def start_local(cpus: int | None = None) -> None:
+def start_local(**options: object) -> None:
     """It ends with `ray.shutdown()`, or with this process however that ends."""
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, Ray then listens on loopback.
@@ -26,12 +26,12 @@ def start_local(cpus: int | None = None) -> None:
         mock.patch("ray._private.node.Node.start_api_server"),
     ):
         # Looking for a TPU's type would ask one too.
-        init("local", num_cpus=cpus, num_gpus=0, resources={"TPU": 0}, include_dashboard=False)
+        init("local", resources={"TPU": 0}, include_dashboard=False, **options)
 
 
 def init(address: str, **options: object) -> None:
     """A quiet `ray.init`, which leaves SIGTERM as it was."""
     handler = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
-    ray.init(address, logging_level="ERROR", log_to_driver=False, **options)  # type: ignore[arg-type]
+    ray.init(address, logging_level="ERROR", **options)  # type: ignore[arg-type]
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)

@@ -90,7 +90,7 @@ def read(
     if actions.dtype.is_floating:
         used |= tf.math.is_finite(actions)  # 0 may lie outside the support, so spare what can stay.
     batch, sizes = _outline(distribution, "batch")
-    trailing = (tf.size(sizes) if batch.rank is None else batch.rank) - 2
+    trailing = (tf.size(sizes) if batch.rank is None else batch.rank) - len(rows.split())
     return _gate(distribution, mask, trailing), select(used, actions)
 
 

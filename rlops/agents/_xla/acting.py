@@ -40,7 +40,7 @@ class ActingLoop:
         inspect: Callable[[Trace], None],
         may_loop: Callable[[tf.Graph], bool],
         *,
-        copies: bool,
+        copies: bool = True,
     ) -> None:
         self._body, self._arguments, self._respond = body, arguments, respond
         self._inspect, self._may_loop, self._copies = inspect, may_loop, copies

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+import keras
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
@@ -24,11 +25,18 @@ class CrossQSettings(agents.OffPolicySettings):
     critic_width: int = setting(128, "units in each hidden layer of the critics", low=1)
     policy_delay: int = setting(3, "critic updates for each of the actor", low=1)
     adam_beta1: float = setting(0.5, "decay of Adam's mean of the gradients", high=0.999)
-    renormalization_warmup: int = setting(100_000, "updates with plain batch normalisation")
+    renormalization_warmup: int = setting(
+        100_000, "a network's first updates, with plain batch norm"
+    )
     initial_temperature: float = setting(0.2, "weight α of the entropy at the start", low=1e-9)
     target_entropy: float = setting(
         -1.0, "entropy that α steers to, for each action dimension scaled to ±1", low=-math.inf
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.layer_norm or self.orthogonal_init:
+            raise agents.RunError("CrossQ's layers take neither layer_norm nor orthogonal_init.")
 
 
 class Ensemble(tf.Module):
@@ -44,15 +52,16 @@ class Ensemble(tf.Module):
         rng: np.random.Generator,
     ) -> None:
         super().__init__()
-        self.torso, self.layers = agents.make_torso(observation_space, settings, rng), []
+        self.torso = agents.make_torso(observation_space, settings, rng)
+        self.layers: list[keras.Layer] = []
         hidden = "relu" if settings.hidden_activation == "default" else settings.hidden_activation
         for units, activation in [(width, hidden)] * settings.depth + [(outputs, None)]:
             axis, seed = (0, -1) if self.layers else -1, int(rng.integers(2**31))
             self.layers += [
                 rlops.layers.BatchRenormalization(
-                    axis, warmup_steps=settings.renormalization_warmup
+                    axis, warmup_steps=settings.renormalization_warmup, dtype="float32"
                 ),
-                rlops.layers.EnsembleDense(members, units, activation, seed=seed),
+                rlops.layers.EnsembleDense(members, units, activation, seed=seed, dtype="float32"),
             ]
 
     def __call__(

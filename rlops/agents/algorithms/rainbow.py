@@ -23,6 +23,11 @@ class RainbowSettings(agents.C51Settings):
     exploration_fraction: float = 1e-6
     noise: float = setting(0.5, "σ of the noisy layers at the start")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.layer_norm or self.orthogonal_init:
+            raise agents.RunError("Rainbow's layers take neither layer_norm nor orthogonal_init.")
+
 
 class RainbowNetwork(tf.Module):
     """A torso and `depth` noisy layers, of which the last is split into two duelling streams."""
@@ -38,7 +43,9 @@ class RainbowNetwork(tf.Module):
 
         def noisy(units: int, activation: str | None = None) -> rlops.layers.NoisyDense:
             seed = int(rng.integers(2**31))
-            return rlops.layers.NoisyDense(units, activation, sigma=settings.noise, seed=seed)
+            return rlops.layers.NoisyDense(
+                units, activation, sigma=settings.noise, seed=seed, dtype="float32"
+            )
 
         (actions, self._atoms), width = shape, settings.width
         self.torso = agents.make_torso(observation_space, settings, rng)
@@ -49,7 +56,7 @@ class RainbowNetwork(tf.Module):
         self.shared = [noisy(width, activation) for _ in range(settings.depth - 1)]
         self.value = [noisy(width, activation), noisy(self._atoms)]
         self.advantages = [noisy(width, activation), noisy(actions * self._atoms)]
-        self.dueling = rlops.layers.Dueling()
+        self.dueling = rlops.layers.Dueling(dtype="float32")
         self(
             tf.nest.map_structure(lambda x: tf.zeros([1, *x.shape], x.dtype), self.observation_spec)
         )

@@ -7,7 +7,7 @@ from rlops.agents.environments.wrappers import time_limit
 from rlops.agents.errors import RunError
 
 # 30 minutes of play: where the emulator itself cuts an episode off.
-_MOST_STEPS = 27_000
+MOST_STEPS = 27_000
 _NOOP = 0
 
 
@@ -46,7 +46,7 @@ def preprocess(env: gym.Env, name: str) -> gym.Env:
         env = gym.wrappers.AtariPreprocessing(_CheapSeeds(env), noop_max=30 * has_noop)
     except ValueError as error:
         raise RunError(f"Make {name} with frameskip=1 and discrete actions. {error}") from error
-    return env if time_limit(env) else gym.wrappers.TimeLimit(env, _MOST_STEPS)
+    return env if time_limit(env) else gym.wrappers.TimeLimit(env, MOST_STEPS)
 
 
 class _CheapSeeds(gym.Wrapper):

@@ -5,14 +5,21 @@ from typing import TypeAlias
 
 import gymnasium as gym
 import numpy as np
+import tensorflow as tf
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from rlops.agents.environments import atari
 from rlops.agents.environments.serial import Actions, Outcomes, SerialEnvs
+from rlops.agents.environments.spaces import Observation
 from rlops.agents.environments.wrappers import GlobalGenerators
 from rlops.agents.errors import RunError
 
 _Info: TypeAlias = dict[str, object]
+
+ALONE = "One copy of a VectorEnv cannot be played alone. Give a single one as --env."
+# An episode on a small grid may be cut off where the next one begins, but seldom so many in a row.
+_TOO_MANY_FOR_CHANCE = 8
 
 
 class Copy(gym.Env):
@@ -32,6 +39,18 @@ class Copy(gym.Env):
                 'its metadata["autoreset_mode"] to a gymnasium.vector.AutoresetMode.'
             )
         self.mode = AutoresetMode(mode)
+        # Such a vector forgets a reset, and spends the next step on another.
+        if self.mode is AutoresetMode.NEXT_STEP and not getattr(
+            vector.unwrapped, "shared_memory", 1
+        ):
+            raise RunError("An AsyncVectorEnv needs shared_memory=True, or another autoreset_mode.")
+        if type(vector.unwrapped).__module__.startswith("ale_py."):
+            self._max_episode_steps = atari.MOST_STEPS
+            if vector.spec and vector.spec.kwargs.get("reward_clipping", True):
+                raise RunError(
+                    "ALE's vector clips rewards, so returns would not be the game's scores. Make "
+                    "it with reward_clipping=False, and set clip_rewards=true."
+                )
 
     def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple:
         result, self.result = self.result, None
@@ -40,7 +59,7 @@ class Copy(gym.Env):
     def step(self, action: object) -> tuple:
         result, self.result = self.result, None
         if result is None:
-            raise RunError("One copy of a VectorEnv cannot be played alone. Give a single env.")
+            raise RunError(ALONE)
         return result
 
     def close(self) -> None:
@@ -80,6 +99,7 @@ class VectorEnvs(SerialEnvs):
             first = first.env
         self.idle = np.zeros(count, bool)
         self._ended = np.zeros(count, bool)
+        self._suspects = 0.0
         self._newest: list[tuple[object, _Info]] = []
 
     def reset(self, seeds: Mapping[int, int]) -> None:
@@ -106,23 +126,38 @@ class VectorEnvs(SerialEnvs):
             raw = list(map(convert, raw))
         with self._generators.lent():
             observations, rewards, terminated, truncated, infos = self._vector.step(
-                concatenate(space, raw, create_empty_array(space, len(raw)))
+                concatenate(space, raw, create_empty_array(space, len(raw)))  # type: ignore[arg-type]
             )
         self._newest = _by_copy(self._vector, observations, infos)
         idle, self.idle = self.idle, np.zeros_like(self.idle)
         self._ended = np.logical_or(terminated, truncated) & ~idle
-        for i in np.flatnonzero(~idle):
+        for i in np.flatnonzero(~idle).tolist():
             observation, info = self._newest[i]
             if self._ended[i] and self.mode is AutoresetMode.SAME_STEP:
                 if "final_obs" not in info:
                     raise RunError('A vector that resets in the same step must give "final_obs".')
+                if not terminated[i]:
+                    self._refuse_overwritten(i, info["final_obs"], observation)
                 observation, info = info["final_obs"], info.get("final_info", {})  # type: ignore[assignment]
             self._copies[i].result = observation, rewards[i], terminated[i], truncated[i], info
         self._begin(idle)
         return super().step([None if skips else x for x, skips in zip(actions, idle, strict=True)])
 
+    def _refuse_overwritten(self, i: int, final: Observation, first: Observation) -> None:
+        """Gymnasium does not copy a final observation, and a reset may write into its array."""
+        final, first = tf.nest.flatten(final), tf.nest.flatten(first)
+        if not all(map(np.array_equal, final, first)):
+            self._suspects = -np.inf
+        elif not all(map(np.array_equal, final, (x[i] for x in self.arrays))):
+            self._suspects += 1
+        if self._suspects >= _TOO_MANY_FOR_CHANCE:
+            raise RunError(
+                "The vector's final_obs is always the next episode's first observation. Let the "
+                "environment return a new array at each reset, or choose another autoreset_mode."
+            )
+
     def _begin(self, starting: np.ndarray) -> None:
-        for i in np.flatnonzero(starting):
+        for i in np.flatnonzero(starting).tolist():
             self._copies[i].result = self._newest[i]
             self._observe(i, *self._envs[i].reset())
 

@@ -19,7 +19,7 @@ from rlops.agents.environments.actions import (
     plain_space,
     with_plain_actions,
 )
-from rlops.agents.environments.gym_vector import Copy
+from rlops.agents.environments.gym_vector import ALONE, Copy
 from rlops.agents.environments.masks import LegalActions
 from rlops.agents.environments.spaces import ActionSpace
 from rlops.agents.errors import RunError
@@ -100,6 +100,9 @@ class EnvMaker:
         if isinstance(env, gym.Env):
             return env
         if isinstance(env, gym.vector.VectorEnv):
+            if self.render_mode:
+                env.close()
+                raise RunError(ALONE)
             return Copy(env)
         if hasattr(env, "step") and not hasattr(env, "num_envs"):
             raise wrappers.old_api(self.name, "its class must derive from gymnasium.Env")

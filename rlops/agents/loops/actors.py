@@ -16,10 +16,10 @@ import tensorflow as tf
 
 from rlops._core.interop.variables import is_random_state
 from rlops._core.types import TensorLike
-from rlops.agents.environments.serial import Description
+from rlops.agents.environments.spaces import Observation
 from rlops.agents.environments.vector import Episode
 from rlops.agents.errors import RunError
-from rlops.agents.loops.collecting import DrawActions, Explore, Played
+from rlops.agents.loops.collecting import DrawActions, Played
 from rlops.agents.loops.seeds import Rng
 
 if TYPE_CHECKING:
@@ -27,9 +27,10 @@ if TYPE_CHECKING:
 
     from rlops.agents.agent import Agent
 
-# A run ends when this many actors in a row have failed in one place, each within so many steps.
-_MOST_FAILURES, _STEPS_TO_BE_SOUND = 5, 1000
-_SECONDS_BETWEEN_LOOKS = 1.0
+# A run ends when this many actors in a row have failed in one place, each before it had played an
+# episode or this many steps for each of its environments.
+_MOST_FAILURES, _STEPS_TO_BE_SOUND = 5, 10_000
+_SECONDS_BETWEEN_LOOKS, _SECONDS_TO_CLOSE = 1.0, 10
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class _Place:
     asked_at: float | None = None
     version: int = 0
     steps: int = 0
+    episodes: int = 0
     failures: int = 0
 
 
@@ -66,9 +68,9 @@ class Actors:
     """Stands in for both `Environments` and their collector.
 
     Args:
-      start: from a seed to a new Ray actor, with the methods `ready` and `play`.
+      start: from a seed to a new Ray actor, with the methods `ready`, `play` and `close`.
       count: of the actors.
-      description: of their environments.
+      observation: a batch of one actor's environments, for its structure.
       timeout: seconds after which an actor that has not finished its round counts as hung.
       rng: the run's.
     """
@@ -77,12 +79,13 @@ class Actors:
         self,
         start: Callable[[int], "ray.actor.ActorHandle"],
         count: int,
-        description: Description,
+        observation: Observation,
         timeout: float,
         rng: np.random.Generator,
     ) -> None:
         self._start, self._timeout, self._rng = start, timeout, rng
-        self._description, self._places = description, [_Place(i) for i in range(count)]
+        self.observation, self._size = observation, len(tf.nest.flatten(observation)[0])
+        self._places = [_Place(i) for i in range(count)]
         self._pending: dict[ray.ObjectRef, _Place] = {}
         self._done: collections.deque[ray.ObjectRef] = collections.deque()
         self._finished: list[Episode] = []
@@ -90,16 +93,9 @@ class Actors:
         self._lags: list[int] = []
         self._waited = 0.0
 
-    def attach(self, agent: "Agent", explore: Explore, state_size: int, *constants: float) -> None:
+    def attach(self, agent: "Agent", explore: tf.Graph) -> None:
         """Finds the variables that `explore` reads, which are all that an actor is sent."""
-        self._agent, self._size = agent, agent.settings.num_envs
-        self.observation = self._description.zeros(self._size)
-        state = [np.zeros((self._size, state_size), np.float32)] if state_size else []
-        given = self.observation, *constants, *state, np.zeros(2, np.int32)
-        trace = tf.function(
-            lambda x, *rest: explore(agent.normalization.observations(x), *rest), autograph=False
-        ).get_concrete_function(*tf.nest.map_structure(tf.constant, given))
-        read = set(map(id, trace.graph.variables))
+        self._agent, read = agent, set(map(id, explore.variables))
         self._shared = {
             name: variable
             for name, variable in agent.variables.items()
@@ -122,7 +118,7 @@ class Actors:
         return self._next(Request("rollout"))
 
     def raise_faults(self) -> None:
-        """An actor's fault is its own, until it keeps coming back."""
+        """An actor that fails is replaced, until it keeps failing."""
 
     def take_finished(self) -> list[Episode]:
         """As in `Environments`."""
@@ -145,9 +141,12 @@ class Actors:
         return False
 
     def close(self) -> None:
-        """Ends the actors."""
+        """Ends the actors, which get a little time to close their environments."""
         import ray
 
+        playing = [p.handle for p in self._places if p.handle and p.asked_at is not None]
+        if closing := [handle.close.remote() for handle in playing]:
+            ray.wait(list(closing), num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
         for place in self._places:
             if place.handle is not None:
                 ray.kill(place.handle)
@@ -163,6 +162,8 @@ class Actors:
             try:
                 report: Report | None = ray.get(reference)
             except ray.exceptions.RayError as error:
+                if isinstance(refusal := getattr(error, "cause", None), RunError):
+                    raise refusal from error  # As in one process, since it is no mishap.
                 self._fail(place, getattr(error, "traceback_str", None) or str(error))
                 continue
             lag, is_new = self._version - place.version, place.steps == 0
@@ -170,8 +171,10 @@ class Actors:
             if report is not None:  # Else it has only started.
                 break
         self._refuse_shared_state(report.changed)
-        place.steps += report.played.sums.size
-        place.failures *= place.steps < _STEPS_TO_BE_SOUND
+        place.steps += len(report.played.sums)
+        place.episodes += len(report.episodes)
+        if place.episodes >= self._size or place.steps >= _STEPS_TO_BE_SOUND:
+            place.failures = 0
         self._version += request.kind != "random"
         self._finished += report.episodes
         self._lags.append(lag)
@@ -189,7 +192,9 @@ class Actors:
             self._done += done
             for reference in late:
                 asked_at = self._pending[reference].asked_at
-                if asked_at is not None and time.monotonic() > asked_at + self._timeout:
+                is_due = asked_at is not None and time.monotonic() > asked_at + self._timeout
+                # A round that is done may still be on its way from another machine.
+                if is_due and ray.wait([reference], timeout=0, fetch_local=False)[1]:
                     reason = f"Its round took over {self._timeout:g} s, which is --actor-timeout."
                     self._fail(self._pending.pop(reference), reason)
             is_waiting = not done and all(place.asked_at is None for place in self._places)
@@ -223,7 +228,7 @@ class Actors:
 
     def _replace(self, place: _Place) -> None:
         place.handle = self._start(int(self._rng.integers(2**63)))
-        place.asked_at, place.steps = None, 0
+        place.asked_at, place.steps, place.episodes = None, 0, 0
         self._pending[place.handle.ready.remote()] = place
 
     def _refuse_shared_state(self, changed: set[str]) -> None:

@@ -9,7 +9,6 @@ import tensorflow as tf
 from rlops._core.interop.graphs import writes_variables
 from rlops._core.types import TensorLike
 from rlops.agents._xla.acting import ActingLoop
-from rlops.agents._xla.compiling import Trace
 from rlops.agents.environments.spaces import choice_sizes, map_arrays, split_mask
 from rlops.agents.environments.tensor_vector import TensorEnvironments
 from rlops.agents.environments.vector import Environments, Transition
@@ -65,17 +64,12 @@ class GymCollector:
             knobs = {id(x) for _, x in loose}
             return not writes_variables(graph) and knobs.isdisjoint(map(id, graph.variables))
 
-        def inspect(trace: Trace) -> None:
-            self.explore_writes = writes_variables(trace.graph)
-            agent._inspect(trace)
-
-        self.explore_writes = False
         self._acting = ActingLoop(
             lambda x, *rest: explore(agent.normalization.observations(x), *rest),
             lambda: (envs.observation, *self._constants, *self._state, draw_seed(self._rng)),
             self._step,
             agent._may_use_xla,
-            inspect,
+            agent._inspect,
             may_loop,
             # No environment has a reason to assign the variables of a built-in agent.
             copies=bool(agent.settings.network) or not type(agent).__module__.startswith("rlops."),

@@ -6,8 +6,9 @@ import logging
 import site
 import sys
 import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import gymnasium as gym
 import numpy as np
@@ -15,14 +16,15 @@ import ray
 import tensorflow as tf
 
 from rlops._core.interop import ray_session
+from rlops._core.interop.graphs import writes_variables
 from rlops._core.interop.variables import is_random_state
 from rlops.agents.agent import OffPolicyAgent
 from rlops.agents.environments.serial import Description
 from rlops.agents.errors import RunError
 from rlops.agents.loops.actors import Actors, Report, Request
-from rlops.agents.training.config import RunConfig
+from rlops.agents.loops.base import NormalizingLoop
+from rlops.agents.networks.variables import settle
 from rlops.agents.training.run import Run
-from rlops.agents.training.user_code import UserCode
 
 _log = logging.getLogger(__name__)
 
@@ -43,8 +45,14 @@ def open_actors(
     _connect(address, config.actors, stack)
     has_masks = bool(run.agent.settings.action_masks)
     description = Description(run.observation_space, run._actions, False, has_masks)  # type: ignore[arg-type]
-    start = functools.partial(ray.remote(num_cpus=1)(Actor).remote, recipe)
-    actors = Actors(start, config.actors, description, config.actor_timeout, rng)
+    start: Callable = functools.partial(ray.remote(num_cpus=1)(Actor).remote, recipe)
+    actors = Actors(
+        start,
+        config.actors,
+        description.zeros(run.agent.settings.num_envs),
+        config.actor_timeout,
+        rng,
+    )
     return stack.enter_context(contextlib.closing(actors))
 
 
@@ -52,13 +60,22 @@ def _connect(address: str | None, actors: int, stack: contextlib.ExitStack) -> N
     if ray.is_initialized():
         if address is not None:
             raise RunError("This process has joined a Ray already. Leave ray_address out.")
-    elif address is None:
-        ray_session.start_local(cpus=actors)
+    elif address in (
+        None,
+        "local",
+    ):  # To Ray that word would mean a new one, with its own defaults.
+        ray_session.start_local(num_cpus=actors, log_to_driver=False)
         stack.callback(ray.shutdown, wait_for_processes=True)
     else:
         stack.callback(ray.shutdown)
+        if modules := _own_modules():
+            _log.warning("Sending the cluster these, less hidden files: %s", ", ".join(modules))
         try:
-            ray_session.init(address, runtime_env={"py_modules": _own_modules()})
+            ray_session.init(
+                address,
+                runtime_env={"py_modules": modules, "excludes": [".*"]},
+                log_to_driver=False,
+            )
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise RunError(f"Cannot join the Ray at {address}. {error}") from error
     if (cpus := ray.cluster_resources().get("CPU", 0)) < actors:
@@ -95,10 +112,12 @@ class Actor:
 
     def play(self, request: Request, weights: Mapping[str, np.ndarray]) -> Report:
         """One round with these values of the variables."""
-        if not hasattr(self, "_agent"):
-            self._set_up(*ray.cloudpickle.loads(self._recipe))
+        if is_new := not hasattr(self, "_agent"):
+            self._set_up()
         for name in weights.keys() - self._changed:
             self._variables[name].assign(weights[name].copy())
+        if is_new:
+            settle(vars(self._agent))
         if request.kind == "random":
             played = self._collector.play_randomly(self._rng, self._agent.random_actions)
         elif request.kind == "rollout":
@@ -108,26 +127,30 @@ class Actor:
         # Such as the state of an exploring noise, which is the actor's own from then on.
         self._changed |= {
             name
-            for name in (weights if self._collector.explore_writes else ())
+            for name in (weights if self._explore_writes else ())
             if not np.array_equal(self._variables[name], weights[name], equal_nan=True)
         }
         return Report(played, self._envs.take_finished(), self._changed)
 
-    def _set_up(
-        self, config: RunConfig, code: UserCode, spec: gym.envs.registration.EnvSpec | None
-    ) -> None:
+    def close(self) -> None:
+        """Closes its environments."""
+        self._stack.close()
+
+    def _set_up(self) -> None:
         tf.config.set_visible_devices([], "GPU")
         tf.config.threading.set_intra_op_parallelism_threads(1)
         tf.config.threading.set_inter_op_parallelism_threads(1)
+        config, code, spec = ray.cloudpickle.loads(self._recipe)  # It may start TensorFlow.
         if spec is not None:  # The learner's script may have registered it.
             gym.registry.setdefault(spec.id, spec)
         # It has the run's seed, since an agent may keep first draws that are in no variable.
         run = Run(config, **code._asdict())
-        self._variables = run.agent.variables
-        self._reseed(list(filter(is_random_state, self._variables.values())))
         self._envs = run._gym_environments([self._seed], self._rng, self._stack)
-        self._collector = run.agent.make_loop(self._envs, self._rng)._collector  # type: ignore[attr-defined]
-        self._agent: OffPolicyAgent = run.agent  # type: ignore[assignment]
+        loop = cast(NormalizingLoop, run.agent.make_loop(self._envs, self._rng))
+        self._explore_writes = writes_variables(loop.explore_graph(self._envs.observation))
+        self._collector, self._variables = loop._collector, run.agent.variables
+        self._reseed(list(filter(is_random_state, self._variables.values())))
+        self._agent = cast(OffPolicyAgent, run.agent)
 
     def _reseed(self, states: Sequence[tf.Variable]) -> None:
         tf.random.set_seed(int(self._rng.integers(2**31)))

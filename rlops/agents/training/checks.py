@@ -200,7 +200,7 @@ def check_can_export(run: Run) -> None:
 def _with_num_envs(config: RunConfig, count: int, choices: Mapping[str, object]) -> RunConfig:
     own = config.settings["num_envs"]
     if own != count and "num_envs" in cast(dict, choices.get("settings", {})):
-        raise RunError(f"num_envs is {own}, and the VectorEnv has {count}. Leave the setting out.")
+        raise RunError(f"num_envs is {own}, and the VectorEnv has {count}. Make them the same.")
     _check_limits(settings := config.settings | {"num_envs": count})
     return dataclasses.replace(config, settings=settings)
 

@@ -231,7 +231,7 @@ def new_config(
         names = "normalize_observations", "normalize_rewards"
         defaults = {x: False for x in names if fields[x] is Settings.__dataclass_fields__[x]}
     if config.actors and "actor_lag" in kind.settings_class.describe():
-        defaults["actor_lag"] = 1  # The lag is real.
+        inherited = {**(inherited or {}), "actor_lag": 1}  # The lag is real.
     overrides = (
         defaults | dict(inherited or {}) | preset_settings(config.preset, kind) | config.settings
     )

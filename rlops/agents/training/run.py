@@ -188,7 +188,7 @@ class Run:
         envs: AnyEnvironments | None = None
         if actors is not None:
             envs = actors
-        elif self._view and is_built_in and not (data or hindsight):
+        elif self._view and is_built_in and not (data or hindsight or self.config.actors):
             envs = TensorEnvironments(self._view, settings, rng)
         elif self.env_maker:
             envs = self._gym_environments(seed, rng, stack)

@@ -38,7 +38,7 @@ _FOLLOW_FROM = {
     "stop_at": ("env", "env_options", "eval_env", "eval_env_options", "eval_step_limit"),
     "env_options": ("env",),
     "eval_env_options": ("env", "eval_env"),
-    "settings": ("agent", "preset"),
+    "settings": ("agent", "preset", "actors"),
     "eval_every": ("steps",),
     "init_step": ("init_from",),
 }
