@@ -16,31 +16,33 @@ nav:
   - Start:
       - index.md
       - install.md
-      - conventions.md
+      - tutorial.md
+  - Write your own algorithm:
       - algorithms.md
-      - migrating.md
-      - peers.md
-  - Guides:
-      - layers.md
       - episodes.md
+      - replay.md
+      - layers.md
       - debugging.md
       - language_models.md
       - world_models.md
       - planning.md
-      - replay.md
+  - Use a ready-made agent:
       - agents.md
       - presets.md
       - environments.md
+      - own_agents.md
       - tensor_envs.md
       - actors.md
-      - own_agents.md
       - logged_data.md
       - data_files.md
       - judging.md
       - commands.md
-      - deploying.md
       - inspection.md
-  - Internals:
+      - deploying.md
+  - Reference:
+      - conventions.md
+      - migrating.md
+      - peers.md
       - backends.md
       - cuda.md
       - numerics.md
