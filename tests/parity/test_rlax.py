@@ -92,7 +92,8 @@ def test_guide_maps_every_public_name_once(ask_rlax):
 
 def test_guide_names_only_what_exists():
     for name, rest in guide():
-        assert all(hasattr(rlops, ours) for ours in re.findall(r"rlops\.(\w+)", rest)), name
+        named = re.findall(r"rlops\.(\w+)", rest.replace("<name>", name))
+        assert all(hasattr(rlops, ours) for ours in named), name
 
 
 def test_every_mapped_function_is_compared():

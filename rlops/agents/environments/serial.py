@@ -11,7 +11,7 @@ import tensorflow as tf
 from rlops.agents.environments import spaces
 from rlops.agents.environments.masks import MASK_KEY
 from rlops.agents.environments.spaces import ActionSpace, MaskedObservation, Observation
-from rlops.agents.environments.wrappers import GlobalGenerators, time_limit
+from rlops.agents.environments.wrappers import GlobalGenerators, is_stock, time_limit
 
 #: One for each copy. A copy whose action is None stays as it is.
 Actions: TypeAlias = Sequence[np.ndarray | int | None]
@@ -27,6 +27,7 @@ class Description(NamedTuple):
     action_space: ActionSpace
     has_time_limit: bool
     has_masks: bool
+    is_stock: bool = False
 
     def zeros(self, count: int) -> Observation:
         """A batch of observations, with their masks if they have any."""
@@ -60,7 +61,9 @@ class SerialEnvs:
                     self._envs.append(stack.enter_context(make()))
             env = self._envs[0]
             actions, is_limited = cast(ActionSpace, env.action_space), time_limit(env) is not None
-            self.description = Description(env.observation_space, actions, is_limited, action_masks)
+            self.description = Description(
+                env.observation_space, actions, is_limited, action_masks, is_stock(env)
+            )
             self.observation = self.description.zeros(len(seeds))
             self.arrays: list[np.ndarray] = tf.nest.flatten(self.observation)
             self.close = stack.pop_all().close

@@ -55,7 +55,7 @@ class Environments:
 
     def __init__(self, copies: SerialEnvs | ProcessEnvs, rng: np.random.Generator) -> None:
         self._copies, self._rng, count = copies, rng, len(copies.arrays[0])
-        self.observation_space, self.action_space, *_ = copies.description
+        self.observation_space, self.action_space, *_, self.is_stock = copies.description
         #: The `[B, ...]` observations to act on. Each step overwrites these arrays.
         self.observation: Observation = self._copies.observation
         self._finished: list[Episode] = []

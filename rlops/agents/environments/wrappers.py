@@ -74,6 +74,17 @@ class OwnGenerators(gym.Wrapper):
             return self.env.step(action)
 
 
+def is_stock(env: gym.Env) -> bool:
+    """Whether its steps run no code of the user's: it is one of Gymnasium's, made by its id."""
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, OwnGenerators) or not type(env).__module__.startswith(
+            ("gymnasium.", "rlops.")
+        ):
+            return False
+        env = env.env
+    return type(env).__module__.startswith("gymnasium.envs.")
+
+
 class Checked(gym.Wrapper):
     """Refuses what storing it would change in silence: by broadcasting, rounding or wrapping."""
 

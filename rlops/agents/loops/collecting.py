@@ -71,8 +71,8 @@ class GymCollector:
             agent._may_use_xla,
             agent._inspect,
             may_loop,
-            # No environment has a reason to assign the variables of a built-in agent.
-            copies=bool(agent.settings.network) or not type(agent).__module__.startswith("rlops."),
+            # With one step a round, no environment runs while XLA holds a variable.
+            copies=agent.settings.unroll > 1 and not envs.is_stock,
         )
 
     def play(self, rng: Rng, *constants: TensorLike) -> Played:

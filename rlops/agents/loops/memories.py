@@ -91,6 +91,11 @@ def store(buffer: ReplayBuffer, played: Played, **extras: np.ndarray) -> None:
         return fields, {name: x[index] for name, x in extras.items()}
 
     if played.lanes is None:
+        is_plain = not extras and isinstance(played.steps.observation, np.ndarray)
+        if is_plain and played.is_real is None and buffer.num_envs == 1:
+            for row in zip(*(x[:, 0] for x in played.steps), strict=True):  # A third quicker.
+                buffer.add(*row)
+            return
         for t in range(len(played.sums)):
             fields, more = at(t)
             mask = None if played.is_real is None else played.is_real[t]

@@ -59,7 +59,9 @@ Rng: TypeAlias = np.random.Generator | GraphGenerator
 
 def draw_seed(rng: Rng, *shape: int) -> TensorLike:
     """Seeds for TensorFlow's stateless random ops, so that `rng` is a run's only randomness."""
-    # The same numbers; `size` alone takes as long as an easy step.
+    # The same numbers; `integers` takes as long as an easy step.
     if math.prod(shape) == 1 and isinstance(rng, np.random.Generator):
-        return np.array([rng.integers(2**31), rng.integers(2**31)], np.int32, ndmin=len(shape) + 1)
+        raw = rng.bit_generator.ctypes
+        pair = [raw.next_uint32(raw.state) >> 1, raw.next_uint32(raw.state) >> 1]
+        return np.array(pair, np.int32, ndmin=len(shape) + 1)
     return rng.integers(2**31, size=(*shape, 2), dtype=np.int32)
