@@ -62,7 +62,6 @@ class Score(TypedDict):
     """The last policy's mean return, and the steps and mean returns of training's episodes."""
 
     mean_return: float
-    seconds: float
     curve: list[tuple[int, float]]
 
 
@@ -80,7 +79,6 @@ def score(task: Task, seed: int, out: Path) -> Score:
             rows = [row for row in csv.DictReader(file) if row["train_return"]]
         found = Score(
             mean_return=json.loads(judged)["mean_return"],
-            seconds=json.loads((directory / "result.json").read_text())["seconds"],
             curve=[(int(row["step"]), round(float(row["train_return"]), 1)) for row in rows],
         )
         done.write_text(json.dumps(found))
@@ -96,51 +94,68 @@ def _rlops(*arguments: str | Path) -> str:
 
 
 def save_curves(scores: dict[Task, list[Score]], table: Path, picture: Path) -> None:
-    """Writes every seed's learning curve, as numbers and as a picture."""
-    figure = Figure(figsize=(12, 2.8 * -(-len(scores) // 4)), layout="constrained")
+    """Writes every seed's learning curve, as numbers and as a picture. Other tasks' stay."""
+    with PUBLISHED[0].open() as file:
+        header, *rows = csv.reader(file)
+    rows = [row for row in rows if tuple(row[:2]) not in {task[:2] for task in scores}]
+    for task, runs in scores.items():
+        for seed, run in zip(task.seeds, runs, strict=True):
+            rows += [[task.agent, task.env, str(seed), *map(str, point)] for point in run["curve"]]
+    with table.open("w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, *rows])
+
+    lines = -(-len(TASKS) // 4)
+    figure = Figure(figsize=(12, 2.6 * lines), layout="constrained")
     figure.supxlabel("Steps")
     figure.supylabel("Return while exploring")
-    with table.open("w", newline="") as file:
-        rows = csv.writer(file, lineterminator="\n")
-        rows.writerow(["agent", "env", "seed", "step", "train_return"])
-        for i, (task, runs) in enumerate(scores.items()):
-            axes = figure.add_subplot(-(-len(scores) // 4), 4, i + 1)
-            axes.set_title(f"{task.agent}, {task.env}", fontsize=11)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            for seed, run in zip(SEEDS, runs, strict=True):
-                rows.writerows([task.agent, task.env, seed, *point] for point in run["curve"])
-                axes.plot(*zip(*run["curve"], strict=True), label=f"seed {seed}")
+    for i, task in enumerate(TASKS):
+        axes = figure.add_subplot(lines, 4, i + 1)
+        axes.set_title(f"{task.agent}, {task.env}", fontsize=11)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        for seed in task.seeds:
+            curve = [row[3:] for row in rows if row[:3] == [task.agent, task.env, str(seed)]]
+            axes.plot(
+                [int(x) for x, _ in curve], [float(y) for _, y in curve], label=f"seed {seed}"
+            )
     figure.axes[0].legend()
     figure.savefig(picture, dpi=90)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", default="", help="the tasks whose 'AGENT ENV' holds this text")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the tasks' 'AGENT ENV'")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
     parser.add_argument("--out", type=Path, default=Path("out/scores"))
     parser.add_argument("--publish", action="store_true", help="replace the manual's curves")
     args = parser.parse_args()
-    tasks = [task for task in TASKS if args.only.lower() in f"{task.agent} {task.env}".lower()]
-    if not tasks or (args.publish and args.only):
-        parser.error("--only must match a task, and --publish needs all of them.")
+    tasks = [t for t in TASKS if any(x.lower() in f"{t.agent} {t.env}".lower() for x in args.only)]
+    if not tasks:
+        parser.error("--only must match a task.")
+    tasks = [
+        t for t in TASKS if t in tasks or any(t.agent in x.beats and t.env == x.env for x in tasks)
+    ]
 
     with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
-        jobs = {task: [pool.submit(score, task, s, args.out) for s in SEEDS] for task in tasks}
+        jobs = {task: [pool.submit(score, task, s, args.out) for s in task.seeds] for task in tasks}
     scores = {task: [job.result() for job in runs] for task, runs in jobs.items()}
+    means = {
+        t[:2]: statistics.mean(run["mean_return"] for run in runs) for t, runs in scores.items()
+    }
 
     seeds = " | ".join(f"Seed {seed}" for seed in SEEDS)
-    print(f"| Agent | Environment | Preset | Steps | {seeds} | Mean | Minutes a run |")
-    print("|---" * (len(SEEDS) + 6) + "|")
+    print(f"| Agent | Environment | Preset | Steps | {seeds} | Mean |")
+    print("|---" * (len(SEEDS) + 5) + "|")
     missed = []
     for task, runs in scores.items():
-        returns = [run["mean_return"] for run in runs]
-        mean, minutes = statistics.mean(returns), max(run["seconds"] for run in runs) / 60
-        figures = " | ".join(f"{x:,.1f}".replace("-", "−") for x in (*returns, mean))
-        named = f"`{task.agent}` | {task.env} | `{task.preset}` | {task.steps:,}"
-        print(f"| {named} | {figures} | {minutes:.1f} |")
-        if mean < task.target:
-            missed.append(f"{task.agent} on {task.env} ({task.target:,})")
+        mean = means[task[:2]]
+        *each, last = (
+            f"{x:,.1f}".replace("-", "−") for x in (*(r["mean_return"] for r in runs), mean)
+        )
+        figures = " | ".join([*each, *["–"] * (len(SEEDS) - len(runs)), last])
+        steps = runs[0]["curve"][-1][0] if task.stop_at else task.steps
+        print(f"| `{task.agent}` | {task.env} | `{task.preset}` | {steps:,} | {figures} |")
+        if mean < task.target or any(mean <= means[rival, task.env] for rival in task.beats):
+            missed.append(f"{task.agent} on {task.env}")
     save_curves(scores, *(PUBLISHED if args.publish else (args.out / p.name for p in PUBLISHED)))
     print(f"\nBelow target: {'; '.join(missed)}" if missed else "\nEvery target is met.")
     return bool(missed)

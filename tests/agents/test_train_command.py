@@ -97,7 +97,7 @@ def test_ctrl_c(capsys, monkeypatch):
         ("--agent a3c --env CartPole-v1", "Choose from dqn, c51"),
         (
             "--agent c51 --env Pendulum-v1",
-            "Agents that fit: ppo, impala, ddpg, td3, sac, recurrent_ppo.",
+            "Agents that fit: ppo, impala, ddpg, td3, sac, crossq, recurrent_ppo.",
         ),
         ("--agent sac --env CartPole-v1", "has Discrete(2). Agents that fit: dqn, c51, qrdqn"),
         (

@@ -31,12 +31,13 @@ class Copy(gym.Env):
         self.action_space = vector.single_action_space
         self._max_episode_steps = vector.spec.max_episode_steps if vector.spec else None
         self.result: tuple | None = None
-        # Vectors of one class may share their metadata, so an attribute comes first.
-        mode = getattr(vector.unwrapped, "autoreset_mode", vector.metadata.get("autoreset_mode"))
+        # Some vectors write into metadata that others share, so an attribute comes first.
+        metadata = {} if vector.metadata is VectorEnv.metadata else vector.metadata
+        mode = getattr(vector.unwrapped, "autoreset_mode", metadata.get("autoreset_mode"))
         if mode is None:
             raise RunError(
                 f"{type(vector.unwrapped).__name__} does not say when it starts a new episode. Set "
-                'its metadata["autoreset_mode"] to a gymnasium.vector.AutoresetMode.'
+                'its metadata to {"autoreset_mode": ...}, a gymnasium.vector.AutoresetMode.'
             )
         self.mode = AutoresetMode(mode)
         # Such a vector forgets a reset, and spends the next step on another.
