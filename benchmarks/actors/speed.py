@@ -33,14 +33,17 @@ class Sleeping(gym.Wrapper):
         return self.env.step(action)
 
 
-def history(env: object, steps: int, settings: dict, **options: object) -> list[dict]:
+def history(
+    env: object, steps: int, settings: dict, rows: int = ROWS, pause: float = 0, **options: object
+) -> list[dict]:
     """The rows of a run of DQN, each with the learner's peak memory so far."""
     from rlops import agents
 
     def measure(run: agents.Run, row: dict) -> None:
         row["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        time.sleep(pause)
 
-    options |= dict(steps=steps, eval_every=steps // ROWS, checkpoint_every=steps, eval_episodes=0)
+    options |= dict(steps=steps, eval_every=steps // rows, checkpoint_every=steps, eval_episodes=0)
     with tempfile.TemporaryDirectory() as out:
         settings = dict(unroll=UNROLL, warmup_steps=0) | settings
         options |= dict(settings=settings, stop_at="never", callbacks=[measure])
@@ -77,13 +80,14 @@ def speed() -> bool:
 
 
 def memory() -> bool:
-    """Two actors on a quick environment. The learner is slowed until they outrun it."""
-    settings = dict(num_envs=16, updates=1, batch_size=2048, replay_capacity=50_000)
-    rows = history("CartPole-v1", 2**20, settings, actors=2)
-    peaks = [row["megabytes"] for row in rows]
+    """Two actors on a quick environment. The learner pauses after each round, so they outrun it."""
+    settings = dict(num_envs=16, unroll=256, updates=1, replay_capacity=50_000)
+    rows = history("CartPole-v1", 2**20, settings, actors=2, rows=256, pause=0.5)
+    peaks, wait = [row["megabytes"] for row in rows[15::16]], steady(rows, "learner_wait")
     print("The learner's peak memory in MB, by sixteenths:", *(f"{x:.0f}" for x in peaks))
-    print(f"It waits for {steady(rows, 'learner_wait'):.0%} of the time.")
-    return peaks[-1] <= 1.03 * peaks[2]
+    seconds = wait * 16 * 256 / steady(rows, "steps_per_second")
+    print(f"It waits {1e3 * seconds:.1f} ms for a round.")
+    return peaks[-1] <= 1.03 * peaks[2] and seconds < 0.02
 
 
 def transfers() -> None:

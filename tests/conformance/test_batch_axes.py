@@ -59,7 +59,8 @@ def test_several_axes(case):
         plain = case.evaluate(case.tensors(flat))[1]
         assert_same_gradients(gradients, {k: spread(g, (2, 1, 5)) for k, g in plain.items()})
     for name in [name for name, x in flat.items() if SIZE in x.shape]:
-        with pytest.raises(ValueError, match="must have shape"):
+        # A distribution is made of `loc` and `scale` first, and has its own words.
+        with pytest.raises(ValueError, match=r"must have (shape|compatible shapes)"):
             case(tensors | case.tensors({name: spread(flat[name], (5, 1, 2))}))
 
 
