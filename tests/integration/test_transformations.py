@@ -12,6 +12,12 @@ from tests.conformance.registry import CASES, for_kernels_or_slowly
 each_case = for_kernels_or_slowly(case for case in CASES if case.floats)
 
 
+def _slow_if_a_search(param):
+    """Mapping a search takes half a minute."""
+    marks = pytest.mark.slow if "muzero" in param.id else param.marks
+    return pytest.param(*param.values, id=param.id, marks=marks)
+
+
 def flat_outputs(case, tensors):
     outputs = map(tf.convert_to_tensor, leaves(case(tensors)))
     floats = [tf.reshape(y, [-1]) for y in outputs if y.dtype.is_floating]
@@ -44,7 +50,7 @@ def test_jacobian(case):
     assert_same_gradients(results[0], results[-1])
 
 
-@each_case
+@pytest.mark.parametrize("case", [_slow_if_a_search(param) for param in each_case.args[1]])
 def test_vectorized_map(case):
     """Values and per-example gradients, with every argument mapped."""
     draws = [case.draw(seed) for seed in range(2)]
