@@ -20,6 +20,7 @@ class CrossQSettings(agents.OffPolicySettings):
     """CrossQ's hyperparameters. `width` is the actor's."""
 
     normalize_observations: bool = False  # Each network's first layer does that.
+    normalize_rewards: bool = False  # Scaled ones drown in the noise of the batch's statistics.
     learning_rate: float = 3e-3
     unroll: int = 8
     critic_width: int = setting(128, "units in each hidden layer of the critics", low=1)

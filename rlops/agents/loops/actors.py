@@ -27,9 +27,8 @@ if TYPE_CHECKING:
 
     from rlops.agents.agent import Agent
 
-# A run ends when this many actors in a row have failed in one place, each before it had played an
-# episode or this many steps for each of its environments.
-_MOST_FAILURES, _STEPS_TO_BE_SOUND = 5, 10_000
+# A run ends when this many actors in a row have failed in one place, each soon after its start.
+_MOST_FAILURES = 5
 _SECONDS_BETWEEN_LOOKS, _SECONDS_TO_CLOSE = 1.0, 10
 
 _log = logging.getLogger(__name__)
@@ -164,7 +163,7 @@ class Actors:
             except ray.exceptions.RayError as error:
                 if isinstance(refusal := getattr(error, "cause", None), RunError):
                     raise refusal from error  # As in one process, since it is no mishap.
-                self._fail(place, getattr(error, "traceback_str", None) or str(error))
+                self._fail(place, str(error), raised=isinstance(error, ray.exceptions.RayTaskError))
                 continue
             lag, is_new = self._version - place.version, place.steps == 0
             self._ask(place, request)
@@ -173,8 +172,6 @@ class Actors:
         self._refuse_shared_state(report.changed)
         place.steps += len(report.played.sums)
         place.episodes += len(report.episodes)
-        if place.episodes >= self._size or place.steps >= _STEPS_TO_BE_SOUND:
-            place.failures = 0
         self._version += request.kind != "random"
         self._finished += report.episodes
         self._lags.append(lag)
@@ -214,12 +211,14 @@ class Actors:
         place.version, place.asked_at = self._published_version, time.monotonic()
         self._pending[place.handle.play.remote(request, self._weights)] = place
 
-    def _fail(self, place: _Place, reason: str) -> None:
+    def _fail(self, place: _Place, reason: str, *, raised: bool = False) -> None:
         import ray
 
         assert place.handle is not None
         ray.kill(place.handle)
-        place.failures += 1
+        # A death may be the machine's doing. An exception is the code's, and so must be rarer.
+        played_episodes = place.episodes >= self._size and place.steps >= 1000 * raised
+        place.failures = 1 if played_episodes or place.steps >= 10_000 else place.failures + 1
         if place.failures == _MOST_FAILURES:
             raise RunError(f"Actor {place.index} failed {place.failures} times in a row.\n{reason}")
         _log.warning("Actor %d failed, and is replaced. %s", place.index, reason.strip())
