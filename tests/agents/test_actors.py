@@ -132,7 +132,8 @@ def test_a_learner_that_is_ended_leaves_no_process_and_resumes(number, tmp_path)
         (os.killpg if number == signal.SIGINT else os.kill)(learner.pid, number)
     assert learner.returncode == (130 if number == signal.SIGINT else -number)
     assert {address.removeprefix("::ffff:") for address in listening} <= {"127.0.0.1", "::1"}
-    left = psutil.wait_procs(children, timeout=30)[1]
+    # Two helpers of a killed Ray try for a minute to report that, and then end.
+    left = psutil.wait_procs(children, timeout=90)[1]
     assert listening and not [x for x in left if x.status() != psutil.STATUS_ZOMBIE]
     if number == signal.SIGKILL:
         step = agents.load_run(tmp_path).step
