@@ -36,14 +36,16 @@ class _Server:
     def call(self, method: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
         return getattr(self._buffer, method)(*args, **kwargs)
 
-    def new_writer(self, env: int | None) -> int:
+    def new_writer(self, env: int | None) -> tuple[int, int]:
+        """The environment's index, and the writer's number among those that it has had."""
+        env = self._buffer._env_index("writer", env)
         with self._buffer.lock:
             self._buffer.end_episodes(env=env)
-            self._writers[env or 0] += 1
-            return self._writers[env or 0]
+            self._writers[env] += 1
+            return env, self._writers[env]
 
     def add_all(
-        self, steps: Sequence[_Step], env: int | None, writer: int
+        self, steps: Sequence[_Step], env: int, writer: int
     ) -> tuple[int, Exception | None]:
         """How many of the steps were stored, and what stopped the next."""
         for count, (step, options) in enumerate(steps):
@@ -51,8 +53,8 @@ class _Server:
                 with self._buffer.lock:
                     self._buffer._gate.wait_to_add()
                     # The batch of a writer that has died may still be waiting here.
-                    if writer != self._writers[env or 0]:
-                        raise RuntimeError(f"A newer writer has taken over env {env or 0}.")
+                    if writer != self._writers[env]:
+                        raise RuntimeError(f"A newer writer has taken over env {env}.")
                     self._buffer.add(*step, env=env, **options)
             except (RuntimeError, TimeoutError, TypeError, ValueError) as error:
                 return count, error
@@ -197,11 +199,9 @@ class Writer:
     """Sends one environment's steps in batches, which saves a call for each. Use it in a `with`."""
 
     def __init__(self, buffer: RemoteReplayBuffer, env: int | None, batch_size: int) -> None:
-        if env is None and buffer.num_envs > 1:
-            raise ValueError(f"writer: env must be from 0 to {buffer.num_envs - 1}; got None.")
-        self._buffer, self._env, self._size = buffer, env, check_count("batch_size", batch_size)
+        self._buffer, self._size = buffer, check_count("batch_size", batch_size)
         self._steps: list[_Step] = []
-        self._number = buffer._ask("new_writer", env)
+        self._env, self._number = cast(tuple[int, int], buffer._ask("new_writer", env))
 
     def add(
         self,

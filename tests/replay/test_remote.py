@@ -53,6 +53,8 @@ def test_it_answers_as_a_local_buffer(tmp_path):
     np.testing.assert_equal(ReplayBuffer.load(tmp_path / "replay.npz").sample(8), local.sample(8))
     with pytest.raises(ValueError, match=r"^batch_size must"):
         remote.sample(0)
+    with pytest.raises(ValueError, match="writer: env must be from 0 to 1; got None"):
+        remote.writer()
     with pytest.raises(RuntimeError, match=r"inside a tf\.function"):
         tf.function(lambda: remote.sample(1))()
 

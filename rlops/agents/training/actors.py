@@ -60,10 +60,7 @@ def _connect(address: str | None, actors: int, stack: contextlib.ExitStack) -> N
     if ray.is_initialized():
         if address is not None:
             raise RunError("This process has joined a Ray already. Leave ray_address out.")
-    elif address in (
-        None,
-        "local",
-    ):  # To Ray that word would mean a new one, with its own defaults.
+    elif address in (None, "local"):  # Ray would start its own for that word, unguarded.
         ray_session.start_local(num_cpus=actors, log_to_driver=False)
         stack.callback(ray.shutdown, wait_for_processes=True)
     else:
