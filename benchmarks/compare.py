@@ -37,8 +37,6 @@ def main() -> None:
     ]
     contenders += ["rlax XLA", *["native XLA", "graph XLA"] * args.backends]
     contenders = [c for c in contenders if not re.search(args.skip, c)]
-    if not os.environ.get("RLOPS_RLAX_PYTHON"):
-        parser.error("RLOPS_RLAX_PYTHON must name an interpreter that has rlax.")
     machine = {"processor": _processor()}
     for process in (worker(False, False), worker(True, False)):
         machine |= process.ask("versions")

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from benchmarks.worker import Worker
 from benchmarks.workloads import Workload
+from tools import peers
 
 #: Each round's µs a call, by contender.
 Times = dict[str, list[float]]
@@ -29,7 +29,7 @@ def worker(in_jax: bool, for_memory: bool) -> Worker:
     environment = _UNCACHED_MEMORY if for_memory else {}
     if in_jax:
         return Worker(
-            os.environ["RLOPS_RLAX_PYTHON"],
+            peers.python("rlax"),
             ["benchmarks.worker", "benchmarks.jax_contenders"],
             environment,
         )

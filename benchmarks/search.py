@@ -1,11 +1,7 @@
-"""Times whole searches as called, beside mctx, and shows how their time and memory grow.
-
-RLOPS_RLAX_PYTHON names the interpreter that has mctx.
-"""
+"""Times whole searches as called, beside mctx, and shows how their time and memory grow."""
 
 import argparse
 import dataclasses
-import os
 import statistics
 import sys
 
@@ -14,6 +10,7 @@ import numpy as np
 from benchmarks.report import table
 from benchmarks.search_contenders import CONTENDERS, Problem
 from benchmarks.worker import Worker
+from tools import peers
 
 POLICIES = ("gumbel_muzero_policy", "muzero_policy")
 SIZES = ((1, 18, 50), (64, 18, 50), (256, 82, 32), (64, 18, 200))
@@ -63,8 +60,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     ours = worker(sys.executable)
-    if python := os.environ.get("RLOPS_RLAX_PYTHON"):
-        print(beside_mctx(ours, worker(python), rounds), flush=True)
+    print(beside_mctx(ours, worker(peers.python("rlax")), rounds), flush=True)
     print(growth(ours, rounds))
 
 

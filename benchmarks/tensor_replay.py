@@ -1,6 +1,6 @@
 """Times `TensorReplayBuffer` beside flashbax, as many calls in one compiled loop.
 
-python -m benchmarks.tensor_replay PEERS_PYTHON [--rounds 9] [--threads 2]
+python -m benchmarks.tensor_replay [--rounds 9] [--threads 2]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 
 from benchmarks.worker import Worker, serve
+from tools import peers
 
 ENVS, WIDTH, BATCH, LENGTH = 8, 16, 256, 16
 # So many that the call from Python does not count.
@@ -135,12 +136,11 @@ class Server:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("peers_python", help="a Python that has flashbax")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", default="1", help="of TensorFlow; JAX picks its own")
     args = parser.parse_args()
     threads = {"TF_NUM_INTRAOP_THREADS": args.threads}
-    pythons = {"rlops": sys.executable, "flashbax": args.peers_python}
+    pythons = {"rlops": sys.executable, "flashbax": peers.python("trainers")}
     workers = {
         k: Worker(x, ["benchmarks.tensor_replay", "serve"], threads) for k, x in pythons.items()
     }

@@ -2,7 +2,9 @@
 
 After "Topic: river. The", a completion scores 1 if its first few tokens have the word "river"
 once, and two other words. The model is tested on topics that it never trained on.
-`make example-language-model` installs KerasHub, which loads the model.
+KerasHub loads the model. Its release 0.32 cannot load GPT-2 with a later Keras or tokenizers:
+
+pip install "keras-hub~=0.32.0" "keras<3.16" "tokenizers<1" huggingface-hub safetensors
 """
 
 import argparse

@@ -17,15 +17,3 @@ def backend(request):
     """Runs a test on each backend. "native" raises where it cannot run, so it never falls back."""
     with rlops.backend(request.param):
         yield request.param
-
-
-def pytest_terminal_summary(terminalreporter):
-    """Without this, a bare `pytest` looks like a full pass."""
-    skipped = terminalreporter.stats.get("skipped", [])
-    count = sum("RLOPS_RLAX_PYTHON" in str(report.longrepr) for report in skipped)
-    if count:
-        terminalreporter.write_line(
-            f"{count} comparisons with rlax were skipped. `make test` installs rlax and runs them, "
-            "on Python 3.11 or later and not on an Intel Mac.",
-            yellow=True,
-        )

@@ -157,17 +157,12 @@ def _run(command: list[str], output: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--zig", metavar="TARGET", help="cross-compile for this zig target")
-    parser.add_argument("--kernel-test", action="store_true", help="build the test program instead")
-    parser.add_argument("--output", type=Path, help="default: where a checkout loads or tests it")
+    parser.add_argument("--output", type=Path, help="default: where a checkout loads it")
     parser.add_argument("--objects", type=Path, default=OBJECTS, help="the folder for object files")
     args = parser.parse_args()
     try:
         toolchain = zig_toolchain(args.zig) if args.zig else host_toolchain()
-        if args.kernel_test:
-            build_kernel_test(toolchain, args.objects, args.output or ROOT / "out" / "kernel_test")
-        else:
-            output = args.output or ROOT / "rlops" / "_core" / LIBRARY
-            build_library(toolchain, args.objects, output)
+        build_library(toolchain, args.objects, args.output or ROOT / "rlops" / "_core" / LIBRARY)
     except BuildError as error:
         sys.exit(f"error: {error}")
 

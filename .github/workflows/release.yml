@@ -27,8 +27,7 @@ jobs:
           sudo apt-get update
           sudo apt-get install -y qemu-user libc6-arm64-cross
           sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-          python -m pip install -c constraints/rlops.txt uv
-      - run: make check-wheels
+      - run: make test-wheels
       - uses: actions/upload-artifact@v7
         with:
           name: dist

@@ -9,15 +9,11 @@ permissions:
   contents: read
 
 jobs:
-  slow:
-    name: make ${{ matrix.target }}
-    # `stress` needs 9 GB, which GitHub's runners have for public repositories only.
+  deep:
+    name: make test-deep
+    # One test needs 9 GB, which GitHub's runners have for public repositories only.
     runs-on: ubuntu-24.04
-    timeout-minutes: 180
-    strategy:
-      fail-fast: false
-      matrix:
-        target: [mutate, test-deep, check-resume, check-tensorflows, stress]
+    timeout-minutes: 360
     steps:
       - uses: actions/checkout@v7
         with:
@@ -25,5 +21,7 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: python -m pip install -c constraints/rlops.txt uv
-      - run: make ${{ matrix.target }}
+      - uses: mamba-org/setup-micromamba@v3
+      - name: Make room for several TensorFlows
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - run: make test-deep

@@ -1,6 +1,6 @@
 """Times whole training runs beside Stable-Baselines3, SBX and rejax, and fails below a target.
 
-python -m benchmarks.training.speed PEERS_PYTHON [--only SAC] [--rounds 9] [--threads 2]
+python -m benchmarks.training.speed [--only SAC] [--rounds 9] [--threads 2]
 """
 
 import argparse
@@ -11,15 +11,16 @@ import sys
 
 from benchmarks.training.contender import libraries
 from benchmarks.training.workloads import WORKLOADS
+from tools import peers
 
 
-def measure(name: str, peers_python: str, rounds: int, threads: int) -> dict[str, list[float]]:
+def measure(name: str, rounds: int, threads: int) -> dict[str, list[float]]:
     """Each library's steps a second in each round. They take turns, so only one runs at a time."""
     speeds: dict[str, list[float]] = {library: [] for library in libraries(WORKLOADS[name])}
     with contextlib.ExitStack() as stack:
         runs = {}
         for library in speeds:
-            command = [sys.executable if library == "rlops" else peers_python]
+            command = [sys.executable if library == "rlops" else peers.python("trainers")]
             command += [
                 "-m",
                 "benchmarks.training.contender",
@@ -48,7 +49,6 @@ def _report(library: str, run: subprocess.Popen) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("peers_python", help="a Python that has the peers")
     parser.add_argument("--only", default="", help="the workloads whose names hold this text")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--threads", type=int, help="of TensorFlow and PyTorch, in every workload")
@@ -62,8 +62,8 @@ def main() -> int:
     missed = []
     for name in names:
         workload = WORKLOADS[name]
-        speeds = measure(name, args.peers_python, args.rounds, args.threads or workload.threads)
-        ratios = [ours / max(peers) for ours, *peers in zip(*speeds.values(), strict=True)]
+        speeds = measure(name, args.rounds, args.threads or workload.threads)
+        ratios = [ours / max(theirs) for ours, *theirs in zip(*speeds.values(), strict=True)]
         own, *others = (f"{k} {statistics.median(x):,.0f}" for k, x in speeds.items())
         medians = f"{own.removeprefix('rlops ')} | {'; '.join(others)}"
         ratio = statistics.median(ratios)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cuda.kernels import build_emulated
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deep
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 from tests.cuda.kernels import build_emulated
 from tools import nvcc
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deep
 
 OK, INVALID_ARGUMENT, RESOURCE_EXHAUSTED, INTERNAL = 0, 3, 8, 13
 

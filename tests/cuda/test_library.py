@@ -13,7 +13,7 @@ import pytest
 from tests.packaging.commands import ROOT, copy_source, program, run
 from tools import native, nvcc
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deep
 
 # Loads the library as a GPU's first call would, in a process of its own.
 LOAD = """

@@ -5,7 +5,7 @@ import pytest
 
 from tests.reference import common, distributions
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deep
 
 # A warp to a row: rows round a block and the emulator's grid, and actions round a warp.
 WARPS = [(0, 3), (1, 1), (7, 31), (8, 32), (9, 33), (25, 2), (2, 1024)]

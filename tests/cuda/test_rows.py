@@ -5,7 +5,7 @@ import pytest
 
 from tests.reference import common, distributional
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deep
 
 # Rows round a block of 8 warps and the emulator's grid of 3 blocks; atoms and bins round a warp.
 SIZES = [(0, 3, 3), (1, 1, 1), (7, 31, 33), (8, 32, 32), (9, 33, 31), (25, 5, 2), (3, 65, 64)]

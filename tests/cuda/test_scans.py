@@ -5,7 +5,7 @@ import pytest
 
 from tests.reference import returns
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deep
 
 EMPTY = [(0, 3), (3, 0), (100, 0)]
 # A thread to a column: steps round those read ahead, and columns round a block and the grid.

@@ -144,7 +144,7 @@ def test_a_wrong_handler_puts_all_out_of_use_under_xla_only(monkeypatch, op, cha
     assert cuda.obstacle("RlopsProject") is None
 
 
-@pytest.mark.slow
+@pytest.mark.deep
 def test_the_doctor_checks_every_kernel(monkeypatch, capsys):
     status, text = doctor(monkeypatch, capsys, "--json")
     assert (status, json.loads(text)["xla_obstacle"]) == (0, None)

@@ -1,6 +1,6 @@
 """thread_limit.cc reads the intra-op limit from Eigen's memory, in a layout that it assumes.
 
-`make check-install` runs this beside the oldest TensorFlow, and `make test` beside the newest.
+tests/packaging/test_install.py also runs this beside the oldest TensorFlow.
 """
 
 import json

@@ -10,14 +10,6 @@ from tests.packaging.environment import Environment
 from tools import native, wheels
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Keeps the tests that write dist/ in one worker, under `--dist loadgroup`."""
-    for item in items:
-        if "artefact" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.xdist_group("dist"))
-
-
 @pytest.fixture
 def source(tmp_path):
     """A copy of the checkout with nothing built."""

@@ -8,7 +8,7 @@ import pytest
 from tests.docs.pages import FENCE
 from tests.packaging.commands import ACTIVE_PATH, ROOT, program, run
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deep
 
 LEARNER = """
 import json, rlops

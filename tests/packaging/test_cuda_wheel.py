@@ -12,7 +12,7 @@ from tests.packaging.commands import run
 from tests.packaging.environment import OLDEST
 from tools import nvcc
 
-pytestmark = [pytest.mark.slow, pytest.mark.release]
+pytestmark = pytest.mark.release
 
 NO_GPU = dict(CUDA_VISIBLE_DEVICES="")
 QUIETLY_NATIVE = """

@@ -102,7 +102,6 @@ def test_a_plain_install_brings_tensorflow_and_the_recipes_bring_the_rest():
     assert extra <= set(recipe("The agents extra").split())
 
 
-@pytest.mark.slow
 @pytest.mark.release
 @pytest.mark.parametrize("package", ["tensorflow-cpu", "tf-nightly"])
 def test_the_recipe_keeps_the_package_and_trains(source, new_environment, package):
@@ -115,7 +114,6 @@ def test_the_recipe_keeps_the_package_and_trains(source, new_environment, packag
     user.check_training()
 
 
-@pytest.mark.slow
 @pytest.mark.release
 def test_the_cure_mends_a_real_doubled_install(artefact, new_environment):
     user = new_environment(MIDDLE, "tensorflow-cpu")

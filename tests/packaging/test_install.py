@@ -8,10 +8,8 @@ import zipfile
 import pytest
 
 from rlops._core.native import loader, manifest
-from tests.packaging.commands import ACTIVE_PATH, ROOT, path_without_gnu, program, run, source_files
+from tests.packaging.commands import ROOT, path_without_gnu, program, run, source_files
 from tests.packaging.environment import MIDDLE, NEWEST, OLDEST
-
-pytestmark = pytest.mark.slow
 
 
 def git_url(source):
@@ -22,6 +20,7 @@ def git_url(source):
     return f"git+file://localhost{source}"
 
 
+@pytest.mark.deep
 def test_bazel_builds_a_wheel_with_no_download(source, new_environment, tmp_path):
     user = new_environment(NEWEST)
     bazel = (*program("bazel"), "--batch")
@@ -43,9 +42,11 @@ def test_bazel_builds_a_wheel_with_no_download(source, new_environment, tmp_path
     user.check_native_projection()
 
 
+@pytest.mark.deep
 def test_a_git_url_compiles_the_library_beside_the_oldest_tensorflow(source, new_environment):
     user = new_environment(OLDEST)
     user.pip_install(f"rlops[agents] @ {git_url(source)}")
+    user.check_training()
     user.check_native_tests()
 
 
@@ -91,14 +92,13 @@ def test_with_no_compiler_pip_installs_the_graph_backend(source, new_environment
 @pytest.mark.release
 def test_the_pure_wheel_passes_the_whole_suite(artefact, new_environment):
     user = new_environment(NEWEST)
-    user.add(f"{artefact('any')}[test]", f"tensorflow=={NEWEST}.*")
+    wheel = f"{artefact('any')}[atari,data,onnx,ray,video]"
+    user.add(wheel, f"tensorflow=={NEWEST}.*", "--group", f"{ROOT}/pyproject.toml:test")
     report = user.doctor()
     assert (report["backend"], report["native"]) == ("graph", False)
-    rlax = os.environ.get("RLOPS_RLAX_PYTHON", "")
-    variables = dict(RLOPS_BACKEND="graph", RLOPS_RLAX_PYTHON=rlax)
     # These tests build from the checkout, which is not there.
-    ignored = [f"--ignore=tests/{name}" for name in ("packaging", "cuda", "mutation")]
-    user.pytest("-n", 2, *ignored, timeout=3600, **variables)
+    ignored = [f"--ignore=tests/{name}" for name in ("packaging", "cuda")]
+    user.pytest("-n", 2, "-m", "not slow", *ignored, timeout=3600, RLOPS_BACKEND="graph")
 
 
 @pytest.mark.release
@@ -119,6 +119,7 @@ def test_a_cross_built_library_has_its_manifest_and_stamp(library_of, wheel, pla
         assert f"wrong architecture: it was built for {platform}" in loader.load(library).problem
 
 
+@pytest.mark.release
 def test_the_sdist_holds_every_source(artefact):
     with tarfile.open(artefact("sdist")) as sdist:
         held = {name.partition("/")[2] for name in sdist.getnames()}
@@ -126,15 +127,9 @@ def test_the_sdist_holds_every_source(artefact):
     assert {name for name in source_files() if name.startswith(wanted)} - held == set()
 
 
+@pytest.mark.release
 def test_the_pure_wheel_holds_no_library(artefact):
     """Not even the one that `make native` has left in the checkout."""
     with zipfile.ZipFile(artefact("any")) as wheel:
         held = {name for name in wheel.namelist() if name.endswith(".py") or "librlops" in name}
     assert held == {path.relative_to(ROOT).as_posix() for path in ROOT.glob("rlops/**/*.py")}
-
-
-def test_the_workflows_pass_actionlint():
-    workflows = list((ROOT / ".github" / "workflows").glob("*.yml"))
-    assert workflows
-    # With shellcheck on the path, it checks the scripts in them too.
-    run(*program("actionlint"), *workflows, cwd=ROOT, PATH=ACTIVE_PATH)

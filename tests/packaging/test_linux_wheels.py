@@ -11,7 +11,7 @@ from tests.packaging.environment import NEWEST, OLDEST
 from tools import native, wheels
 
 # Not quick: zig's first link for a target compiles libc++, which takes minutes.
-pytestmark = [pytest.mark.slow, pytest.mark.release]
+pytestmark = pytest.mark.release
 
 PLATFORMS = ["linux-x86_64", "linux-aarch64"]
 TENSORFLOW = "libtensorflow_framework.so.2"

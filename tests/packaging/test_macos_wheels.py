@@ -11,7 +11,7 @@ import pytest
 
 from tests.packaging.environment import NEWEST, OLDEST
 
-pytestmark = [pytest.mark.slow, pytest.mark.release]
+pytestmark = pytest.mark.release
 
 CPU = lief.MachO.Header.CPU_TYPE
 

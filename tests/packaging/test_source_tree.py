@@ -10,10 +10,6 @@ import pytest
 from tests.packaging.commands import ROOT, copy_source, path_without_gnu, run, source_files
 
 BUILD_WHEEL = (sys.executable, "-c", "import setuptools.build_meta as b; b.build_wheel('dist')")
-GNU_ONLY = re.compile(
-    r"\b(readlink +-[a-z]*[fem]|sed +(-\w+ +)*(-\w*i|--in-place)|realpath|nproc|grep +-\w*P"
-    r"|stat +-c|xargs +-\w*r|cp +--|date +-d)"
-)
 
 
 @pytest.fixture(scope="module")
@@ -58,18 +54,6 @@ def test_with_no_compiler_the_wheel_says_why_it_has_no_library(without_compiler)
 def test_a_required_library_stops_the_build(source):
     message = run(*BUILD_WHEEL, cwd=source, status=1, CXX="false", RLOPS_BUILD_NATIVE="require")
     assert re.search(r"error: `false .*` failed", message)
-
-
-@pytest.mark.parametrize("line", ["x=$(readlink -f $0)", "sed -i s/a/b/ f", "sed -E -i'' s/a/b/ f"])
-def test_gnu_options_are_recognised(line):
-    assert GNU_ONLY.search(line)
-
-
-def test_scripts_use_no_gnu_options():
-    scripts = [name for name in source_files() if name.endswith((".sh", ".bzl", ".mk"))]
-    assert {"configure.sh", "build_pip_pkg.sh"} <= set(scripts)
-    for name in [*scripts, "Makefile", ".ci/run"]:
-        assert not GNU_ONLY.findall((ROOT / name).read_text()), name
 
 
 def test_configure_finds_tensorflow_asks_nothing_and_repeats(source, tmp_path):

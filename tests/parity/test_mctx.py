@@ -1,12 +1,13 @@
 """With the noise off, both searches visit what mctx's do, and give its weights."""
 
 import contextlib
-import os
 
 import pytest
 
 from benchmarks.search import POLICIES, worker
 from benchmarks.search_contenders import Problem, in_rlops
+
+pytestmark = pytest.mark.deep
 
 VARIANTS = {
     "plain": {},
@@ -15,11 +16,8 @@ VARIANTS = {
 
 
 @pytest.fixture(scope="module")
-def mctx():
-    python = os.environ.get("RLOPS_RLAX_PYTHON")
-    if not python:
-        pytest.skip("RLOPS_RLAX_PYTHON must name an interpreter that has mctx; `make test` sets it")
-    with contextlib.closing(worker(python)) as process:
+def mctx(python_with):
+    with contextlib.closing(worker(python_with("rlax"))) as process:
         yield process
 
 

@@ -16,19 +16,18 @@ from tests.conformance.case import leaves
 from tests.conformance.comparing import assert_close, assert_same_gradients
 from tests.parity import rlax_entry
 
+pytestmark = pytest.mark.deep
+
 ROOT = Path(__file__).parents[2]
 ENTRIES = rlax_entry.entries()
 SEEDS = (0, 1)
 
 
 @pytest.fixture(scope="module")
-def ask_rlax():
+def ask_rlax(python_with):
     """One rlax process serves every test."""
-    python = os.environ.get("RLOPS_RLAX_PYTHON")
-    if not python:
-        pytest.skip("RLOPS_RLAX_PYTHON must name an interpreter that has rlax; `make test` sets it")
     with subprocess.Popen(
-        [python, "-m", "tests.parity.rlax_worker"],
+        [python_with("rlax"), "-m", "tests.parity.rlax_worker"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

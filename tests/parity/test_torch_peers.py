@@ -1,10 +1,9 @@
-"""rlops matches TRL and TorchRL in value and gradient: `make check-peers`.
+"""rlops matches TRL and TorchRL in value and gradient.
 
 Where a function here is more than a call, it bridges a difference that docs/peers.md lists.
 """
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -312,14 +311,11 @@ compare("qmix", "torchrl.qmix", rlops.qmix_values, TEAM | MIXER | draw("output_b
 
 
 @pytest.fixture(scope="module")
-def answers(tmp_path_factory):
-    python = os.environ.get("RLOPS_PEERS_PYTHON")
-    if not python:
-        pytest.skip("RLOPS_PEERS_PYTHON must have TRL and TorchRL; `make check-peers` sets it")
+def answers(tmp_path_factory, python_with):
     asked, answered = (tmp_path_factory.mktemp("peers") / "file.json" for _ in range(2))
     requests = {name: request for name, (request, *_) in COMPARISONS.items()}
     asked.write_text(json.dumps(requests, default=np.ndarray.tolist))
-    command = [python, "-m", "tests.parity.torch_peers.worker", asked, answered]
+    command = [python_with("trl"), "-m", "tests.parity.torch_peers.worker", asked, answered]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
     return json.loads(answered.read_text())
 

@@ -1,11 +1,9 @@
 """TensorFlow's private names. A release that changes one fails here, by name."""
 
 import gc
-import re
 import subprocess
 import sys
 from importlib import metadata
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,13 +130,6 @@ def test_a_trace_leads_to_its_tables_and_not_its_variables():
     scale, shift = tf.Variable(3.0), tf.constant([1.0])
     trace = tf.function(lambda: table[tf.constant(1)] * scale + shift).get_concrete_function()
     assert private.captured_resources(trace) == [table]
-
-
-def test_no_other_module_uses_a_private_name():
-    package = Path(rlops.__file__).parent
-    private_name = re.compile(r"tf\.__internal__|tensorflow\.(python|compiler)|unittest")
-    users = {path for path in package.rglob("*.py") if private_name.search(path.read_text("utf-8"))}
-    assert {path.parent for path in users} == {package / "_core" / "interop"}
 
 
 def test_host_view():

@@ -14,7 +14,7 @@ KERNELS: dict[str, cuda_check.Kernel] = {}
 
 _BUILD = (
     "install the CUDA wheel for this TensorFlow, or build one after `./configure.sh --cuda` "
-    "(in a checkout: `make cuda`)."
+    "(in a checkout: `python -m tools.nvcc`)."
 )
 _LOCK = threading.Lock()
 
