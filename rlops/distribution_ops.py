@@ -41,6 +41,8 @@ def l2_project(
     lies inside. A row costs O(P + K) for an even support or sorted atoms, else O(P log K + K).
     The result is differentiable by all three inputs.
 
+    Masses may be negative here, although a negative probability is a bad value elsewhere.
+
     Args:
       z_p: `[B, P]` atoms, in any order. One that has mass and is NaN makes its row NaN.
       p: `[B, P]` their probabilities.
@@ -355,6 +357,9 @@ def squashed_gaussian_sample(
 
     Haarnoja et al., 2018, "Soft Actor-Critic". For a box that is not centred, add its centre to the
     action.
+
+    With a float16 or bfloat16 `mean`, only `action` has that type. `pre_tanh` is float32, so that
+    it gives back `log_prob`.
 
     Args:
       mean: `[..., D]` μ.

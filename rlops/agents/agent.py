@@ -40,6 +40,10 @@ class Agent(abc.ABC):
     Checkpoints hold the variables of every attribute: Keras models and optimisers, Sonnet modules,
     and lists, dicts and plain objects of them. Any other attribute must stay as `__init__` left it.
 
+    A Gymnasium environment may assign a variable of the agent. If the variable is an attribute of
+    the agent, the change acts from the next step. If it is inside a network, the change may wait
+    until the next round.
+
     Attributes:
       settings_class: the dataclass of its hyperparameters.
       default_steps: how long a run is unless `steps` says otherwise.

@@ -89,6 +89,9 @@ def compare_curves(
     step (Agarwal et al., 2021, "Deep RL at the Edge of the Statistical Precipice"). The bootstrap
     resamples whole runs. An interval holds at its own step, not for the curve as a whole.
 
+    Each run is interpolated linearly between its own steps. Below four runs, the interquartile mean
+    is the plain mean.
+
     Args:
       groups: by name, runs that differ only in their seeds. A curve may be `(steps, scores)`.
       confidence: the level of the intervals.

@@ -55,6 +55,9 @@ def record_video(
     The bars are Q-values or action probabilities, or a continuous action's entries. An episode of
     `T` steps has `T + 1` frames: the one before each action, and the last.
 
+    An illegal action has no bar. Of more than 18 actions, the one taken and the best others are
+    shown. A GIF shows at most 50 frames a second, and skips frames to keep time above that.
+
     Args:
       env: made with `render_mode="rgb_array"`.
       policy: of `rlops.agents`, live or loaded from an export.

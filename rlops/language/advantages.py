@@ -190,6 +190,8 @@ def truncated_importance_weights(
     engine, or a quantised copy of the model, opens such a gap. Give the result to `grpo_loss` or
     one of its relatives as `importance_weights`, and the trainer's side as `old_log_probs`.
 
+    The weights have no lower limit.
+
     Args:
       log_probs: `[T, B]` the trainer's log-probabilities of the tokens, before it updates.
       sampler_log_probs: `[T, B]` those that the sampler reported.

@@ -74,6 +74,8 @@ def gail_rewards(
     of its own (Kostrikov et al., 2019): a positive one pays the policy to stay alive, and a
     negative one to finish.
 
+    Train the policy on these rewards, by PPO or any other algorithm.
+
     Args:
       logits: `[...]` the discriminator's logits ℓ of the policy's transitions.
       form: "positive" is the above, "negative" is log D, and "logit" is their sum ℓ, as in AIRL

@@ -187,6 +187,9 @@ def iql_value_loss(
     Kostrikov, Nair and Levine, 2022, "Offline Reinforcement Learning with Implicit Q-Learning". The
     gradient flows into `values` only.
 
+    `iql_critic_loss` and `iql_actor_loss` also have a gradient by their first argument only. So,
+    unlike SAC's losses, the three may be added up and minimised together.
+
     Args:
       values: `[B]` state values.
       q_values: `[N, B]` each target critic's value of the data's action.

@@ -44,6 +44,9 @@ class RootFnOutput(NamedTuple):
 class RecurrentFnOutput(NamedTuple):
     """What the model says of one action.
 
+    A NaN or an infinity is a bad value, except for the −inf of an illegal action. After a discount
+    of 0, the logits and the value may be anything.
+
     Attributes:
       reward: `[B]`, for the player who took it.
       discount: `[B]` in [−1, 1]. It is 0 where the game ends, and negative where the other player
@@ -98,6 +101,10 @@ def muzero_policy(
     Schrittwieser et al., 2020, "Mastering Atari, Go, Chess and Shogi by Planning with a Learned
     Model". As in mctx, Q is scaled to [0, 1] by the range of a node's value and its actions', and
     is 0 for an action with no visit. A tie goes to the first action. No result has a gradient.
+
+    Put the search in a `tf.function`, because an eager search copies the tree in each simulation. A
+    seed gives the same search on both backends, unless rounding separates two actions that nearly
+    tie.
 
     Args:
       root: a `RootFnOutput`.

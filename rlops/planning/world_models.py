@@ -188,6 +188,9 @@ def percentile_scale(
     linearly, as NumPy's do. A batch in which nothing counts leaves S as it is. The results have the
     float type of `spread`, and no gradient.
 
+    The scale is never below L, because dividing by a small spread would magnify noise where rewards
+    are rare.
+
     Args:
       returns: `[...]` returns R, all of which are pooled.
       spread: scalar S from the last call, and 0 at first.

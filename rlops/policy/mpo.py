@@ -166,6 +166,11 @@ def mpo_loss(
     `mpo_compute_weights_and_temperature_loss` and `compute_parametric_kl_penalty_and_dual_loss`.
     No gradient flows into the Q-values.
 
+    In each state, draw S actions from the target policy and value them with the target critic. Pass
+    the log-probabilities that the policy being trained gives them, and its KL from the target
+    policy. Minimise this one loss by the policy's variables, the temperature and the multipliers
+    together. The critic needs its own loss, such as `td_learning`.
+
     Args:
       sample_log_probs: `[S, ...]` the online policy's log-probabilities of S actions that the
         target policy drew in each state.

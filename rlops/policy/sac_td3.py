@@ -205,6 +205,8 @@ def redq_critic_loss(
     replacement, serves the whole batch. The gradient flows into `q_tm1` only. The actor follows the
     mean of all critics, so give `sac_actor_loss` that mean as its only critic.
 
+    REDQ has about ten critics, and makes many updates for each step of the environment.
+
     Args:
       q_tm1: `[N, B]` each critic's value of the action taken.
       r_t: `[B]` rewards.

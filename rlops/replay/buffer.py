@@ -50,6 +50,10 @@ class ReplayBuffer:
     the structure, shapes and types of the first ones added. An observation that repeats the last
     `next_observation` is stored once. Any number of threads may use one buffer.
 
+    Arrays must hold NumPy's own booleans, integers or floats, so cast bfloat16 first. Later values
+    are converted to the stored type: a float type rounds them, and an integer type refuses what it
+    cannot hold exactly. Arrays of up to 16 bytes are never shared between steps.
+
     Args:
       capacity: transitions held in all, rounded down to a multiple of `num_envs`.
       num_envs: how many environments write to it. Each keeps its own order in time.
@@ -443,6 +447,9 @@ class ReplayBuffer:
         without, an empty buffer is an error. A variable as `discount`, `n_step` or
         `importance_exponent` is read for each batch.
 
+        Ctrl-C ends a wait for a rate limit. The waiting call gets its batch early, and Python then
+        raises `KeyboardInterrupt`.
+
         Args:
           batch_size: as in `sample`.
           discount: γ.
@@ -586,7 +593,11 @@ class ReplayBuffer:
         return files.load(path, cls._KIND, cls.from_state)
 
     def state(self) -> tuple[dict[str, np.ndarray], storage.Metadata]:
-        """Read-only views of its arrays, and JSON metadata, to store in a file of your own."""
+        """Read-only views of its arrays, and JSON metadata, to store in a file of your own.
+
+        If other threads are adding, write the views inside `with buffer.lock:`. The arrays' names
+        belong to the file format, so use `get` to read transitions.
+        """
         graphs.refuse_if_traced("state", graphs.WRITE_CURE)
         with self._gate.lock:
             arrays, metadata = self._table.state()

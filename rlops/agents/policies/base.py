@@ -81,6 +81,10 @@ class Policy:
         `env_action` for a batch. Either appears whole or not at all; it may replace an earlier
         export, and nothing else.
 
+        A SavedModel also has the signatures `serving_default` and, for discrete actions,
+        `serving_masked`. Each array of a `Dict` observation is a separate input of those, such as
+        `observations_speed`. `tf.lite.TFLiteConverter.from_saved_model` keeps both signatures.
+
         Args:
           directory: where to write.
           observation_spec: shape and type of one observation. It defaults to the policy's own,

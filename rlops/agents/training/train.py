@@ -48,6 +48,18 @@ def train(
     A class or a function may also be named as `"module:name"`. No checkpoint holds code, so a
     resumed run needs those again.
 
+    A `network` may compute in float32 or `mixed_bfloat16`. It is told its mode through `training`,
+    or Sonnet's `is_training`. Gymnasium's `NormalizeObservation` and `NormalizeReward` are refused,
+    because no checkpoint or export would hold their statistics.
+
+    If the environment has no time limit and `eval_step_limit` is not given, an evaluation cuts its
+    episodes off after 10,000 steps. `result.json` then has a `partial_return`, and its
+    `mean_return` is null. That file also says what ended the run, and has `reproducible`, which is
+    false for a run with actors. The logs give the speed as `steps_per_second`.
+
+    Callbacks run after any checkpoint of their step. If one adds a column or changes a variable,
+    that checkpoint is written again.
+
     Args:
       directory: gets the checkpoints, the logs, the last and best policies and `result.json`.
       agent: the name of a built-in agent, or an `Agent` subclass.
