@@ -156,13 +156,11 @@ def _run(command: list[str], output: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--zig", metavar="TARGET", help="cross-compile for this zig target")
     parser.add_argument("--output", type=Path, help="default: where a checkout loads it")
     parser.add_argument("--objects", type=Path, default=OBJECTS, help="the folder for object files")
     args = parser.parse_args()
     try:
-        toolchain = zig_toolchain(args.zig) if args.zig else host_toolchain()
-        build_library(toolchain, args.objects, args.output or ROOT / "rlops" / "_core" / LIBRARY)
+        build_library(host_toolchain(), args.objects, args.output or ROOT / "rlops/_core" / LIBRARY)
     except BuildError as error:
         sys.exit(f"error: {error}")
 

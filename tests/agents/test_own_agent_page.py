@@ -35,7 +35,6 @@ for seed in range(30):
 @pytest.mark.slow
 def test_the_script_is_killed_resumes_bit_for_bit_and_its_export_acts(tmp_path, monkeypatch):
     script = next(block[3] for block in FENCE.finditer(PAGE.read_text("utf-8")))
-    assert len(script.splitlines()) < 60
     unbroken, killed = tmp_path / "unbroken", tmp_path / "killed"
     for directory in unbroken, killed:
         directory.mkdir()

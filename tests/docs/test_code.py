@@ -14,19 +14,13 @@ pytestmark = needs_docs
 RUN_ELSEWHERE = {ROOT / "docs/episodes.md", ROOT / "docs/own_agents.md"}
 WITH_CODE = [p for p in PAGES if p not in RUN_ELSEWHERE and "```python" in p.read_text("utf-8")]
 
-# `make learn` runs this example whole.
-DQN = ROOT / "examples/dqn.py"
-# These train for longer, and check what they learned. Each has a make target.
-LONG = [
-    ROOT / f"examples/{name}.py"
-    for name in (
-        "alphazero_tic_tac_toe",
-        "bit_flipping",
-        "grpo_language_model",
-        "mpo_pendulum",
-        "muzero_cartpole",
-        "offline_pendulum",
-    )
+# It needs KerasHub, which cannot be installed beside the Keras of the other tests.
+LANGUAGE_MODEL = ROOT / "examples/grpo_language_model.py"
+# These train for minutes, and check what they learned.
+LONG = "alphazero_tic_tac_toe bit_flipping dqn mpo_pendulum muzero_cartpole offline_pendulum"
+EXAMPLES = [
+    pytest.param(path, id=path.stem, marks=pytest.mark.slow if path.stem in LONG.split() else ())
+    for path in sorted(set(ROOT.glob("examples/*.py")) - {LANGUAGE_MODEL})
 ]
 
 
@@ -40,7 +34,7 @@ def test_page(page):
     run_blocks(page)
 
 
-@for_each("example", sorted(set(ROOT.glob("examples/*.py")) - {DQN, *LONG}))
+@pytest.mark.parametrize("example", EXAMPLES)
 def test_example(example, monkeypatch):
     """As `python examples/NAME.py`, but in this process, to save importing TensorFlow again."""
     monkeypatch.setattr(sys, "argv", [str(example)])
@@ -49,13 +43,6 @@ def test_example(example, monkeypatch):
         runpy.run_path(str(example), run_name="__main__")
     except SystemExit as stop:
         assert not stop.code
-
-
-def test_the_start_of_the_dqn_example(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [str(DQN)])
-    source = DQN.read_text("utf-8").replace("150_000", "2064").replace(", 475", ", 30")
-    exec(compile(source, str(DQN), "exec"), {"__name__": "__main__"})
-    assert "step   2048: greedy return" in capsys.readouterr().out
 
 
 def test_blocks_share_names_and_a_failure_gives_its_line(tmp_path):
