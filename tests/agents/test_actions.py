@@ -195,6 +195,7 @@ def test_it_learns_and_resumes_under_an_observed_mask(tmp_path, name):
     assert_resumes_bit_for_bit(tmp_path / "run", env=Menu)
 
 
+@pytest.mark.deep
 def test_a_policy_reads_an_observed_mask_unless_it_is_given_one(tmp_path):
     live, masks = new_run("ppo", Menu, action_masks=True).policy, np.eye(4, dtype=np.int8)
     live.export(tmp_path)
@@ -232,6 +233,7 @@ class TwoMenus(Menu):
         return 1 - self.legal
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("name", "make", "message"),
     [

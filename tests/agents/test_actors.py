@@ -22,7 +22,7 @@ from tests.agents.test_vector_envs import stored_buffer
 ray = pytest.importorskip("ray", reason="Ray needs Python 3.11, and has no wheel for Intel Macs")
 ray_session = importlib.import_module("rlops._core.interop.ray_session")
 _own_modules = importlib.import_module("rlops.agents.training.actors")._own_modules
-pytestmark = pytest.mark.usefixtures("no_export")
+pytestmark = [pytest.mark.deep, pytest.mark.usefixtures("no_export")]
 ONCE = dict(eval_episodes=0, eval_every=10**6)
 
 

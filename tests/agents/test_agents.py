@@ -70,6 +70,7 @@ def test_export_and_checkpoint_hold_the_trained_policy(trained):
             np.testing.assert_allclose(loaded, live, rtol=1e-5)
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_a_resumed_run_ends_bit_for_bit_the_same(trained, tmp_path):
     _, directory = trained
@@ -80,6 +81,7 @@ def test_a_resumed_run_ends_bit_for_bit_the_same(trained, tmp_path):
     np.testing.assert_equal(last_checkpoint(copy), last_checkpoint(directory))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     "agent, kind, action_shape",
     [("dqn", "image", ()), ("sac", "nested", (4,)), ("ppo", "unbounded", (2,))],
@@ -104,6 +106,7 @@ def test_other_spaces(tmp_path, agent, kind, action_shape):
         assert largest.dtype == np.uint8
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_the_gaussian_actor_learns(tmp_path):
     run = train(

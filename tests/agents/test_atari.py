@@ -38,6 +38,7 @@ def test_an_episode_follows_its_seed_with_no_reload_and_actions_stick(ale):
     assert np.mean(played[:, 0] != 2 + np.arange(400) % 2) == pytest.approx(0.25, abs=0.07)
 
 
+@pytest.mark.deep
 def test_pong_stores_each_frame_once_and_resumes_in_mid_episode(ale, tmp_path):
     options = dict(preset="ATARI", steps=256, eval_every=128, eval_episodes=1, eval_step_limit=2)
     settings = {"num_envs": 1, "unroll": 64, "updates": 1, "batch_size": 2}
@@ -48,6 +49,7 @@ def test_pong_stores_each_frame_once_and_resumes_in_mid_episode(ale, tmp_path):
     assert_resumes_bit_for_bit(tmp_path / "run")
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("game, preset", [("Pong", None), ("Backgammon", "atari")])
 def test_a_game_with_no_preset_or_no_noop_trains(ale, tmp_path, game, preset):
     options = dict(preset=preset, steps=2, eval_episodes=0)
@@ -55,6 +57,7 @@ def test_a_game_with_no_preset_or_no_noop_trains(ale, tmp_path, game, preset):
     assert np.isfinite(run.history[-1]["loss"])
 
 
+@pytest.mark.deep
 def test_without_replay_a_resumed_run_refills_before_it_learns(tmp_path, caplog):
     settings = {"save_replay": "FALSE", "warmup_steps": 32, "frame_stack": 2}
     short_run(tmp_path, "dqn", "CartPole-v1", settings)

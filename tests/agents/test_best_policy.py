@@ -10,6 +10,8 @@ from rlops import agents
 from rlops.agents.training.checkpoints import RunDirectory
 from tests.agents.fakes import short_run
 
+pytestmark = pytest.mark.deep
+
 # By round, the action that the policy takes, and so its return.
 ACTIONS = (0, 1, 3, 3, 2, 0, 1)
 

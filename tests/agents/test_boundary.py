@@ -124,6 +124,7 @@ def test_an_environment_that_changes_an_option_spoils_no_other_copy():
     assert options == {"lengths": [3, 4]}
 
 
+@pytest.mark.deep
 def test_a_long_episode_is_whole_or_marked():
     env = scripted(length=10_500)
     assert np.ravel(evaluate(zero_action, lambda: make_env(env), 1)[:2]).tolist() == [10_000, True]

@@ -55,6 +55,7 @@ def assert_resumes_to(directory, undisturbed):
     assert not list(directory.rglob("*.partial"))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_saves_between_evaluations(tmp_path, undisturbed, plant, name):
     handler = signal.getsignal(signal.Signals[name])
@@ -86,6 +87,7 @@ def kill_training(directory, after_step, delay):
     assert process.returncode == -signal.SIGKILL
 
 
+@pytest.mark.deep
 def test_kill(tmp_path, undisturbed):
     kill_training(tmp_path, 64, 0)
     (tmp_path / "checkpoints" / ".step-0000000480.npz.0000.partial").write_bytes(b"PK")
@@ -112,6 +114,7 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
+@pytest.mark.deep
 def test_a_write_that_fails_part_way(tmp_path, undisturbed):
     # Checkpoints grow with the replay buffer, so the limit is met in the middle of the run.
     limit = checkpoint_files(undisturbed)[-1].stat().st_size * 2 // 3
@@ -121,6 +124,7 @@ def test_a_write_that_fails_part_way(tmp_path, undisturbed):
     assert_resumes_to(tmp_path, undisturbed)
 
 
+@pytest.mark.deep
 def test_damaged_checkpoints_are_skipped_and_kept(copy, undisturbed, caplog):
     _, flipped, cut = checkpoint_files(copy)
     cut.write_bytes(cut.read_bytes()[:-100])
@@ -146,6 +150,7 @@ def test_a_newer_format_is_refused_not_skipped(copy):
         train(copy, resume=True)
 
 
+@pytest.mark.deep
 def test_a_resume_that_fails_leaves_the_old_result(copy, plant):
     before = (copy / "result.json").read_bytes()
     plant("error", 1)
@@ -170,6 +175,7 @@ def test_a_checkpoint_named_for_another_step_is_refused_and_kept(copy, name):
     assert checkpoint_files(copy) == before
 
 
+@pytest.mark.deep
 def test_a_name_without_its_zeros_loads_and_is_pruned(copy):
     renamed = checkpoint_files(copy)[-1].rename(copy / "checkpoints" / "step-480.npz")
     assert load_run(copy).step == 480

@@ -113,6 +113,7 @@ def test_convolutions_strict_mode_and_the_setting_keep_xla_out(agent, calls, cap
     assert calls == [False] * 2 and "XLA" not in caplog.text
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_a_run_can_be_stepped_through_eagerly(tmp_path):
     seen = []
@@ -202,6 +203,7 @@ def test_turns_go_on_where_xla_calls_from_another_thread(agent, calls):
     assert len(calls) == 4
 
 
+@pytest.mark.deep
 @needs_native
 @pytest.mark.parametrize("use, turns", [("none", 3), ("reads", 1), ("writes", 1), ("draws", 1)])
 def test_xla_does_not_lock_a_variable_that_the_environment_may_want(use, turns, calls):
@@ -252,6 +254,7 @@ def test_updates_stop_after_the_first_that_says_so(agent, xla):
     assert [call(rows, np.int32(limit))["x"] for limit in (0, 4, 99)] == [1, 3, 5]
 
 
+@pytest.mark.deep
 def test_ppo_learns_the_same_with_and_without_xla_and_stops_at_its_kl():
     rng, shape = np.random.default_rng(0), (8, 2)
     observations = rng.normal(size=(2, *shape, 6)).astype(np.float32)
@@ -289,6 +292,7 @@ def test_a_nan_value_under_xla_never_reaches_the_environment():
     assert env.received == []
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_a_users_bad_index_is_named_before_xla_could_hide_it(tmp_path):
     class OffByTwo(agents.DQN):
@@ -300,6 +304,7 @@ def test_a_users_bad_index_is_named_before_xla_could_hide_it(tmp_path):
         short_run(tmp_path, OffByTwo, "CartPole-v1", {"xla": True})
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_an_environment_may_assign_a_variable_of_the_acting_network(tmp_path):
     biases = []
@@ -321,6 +326,7 @@ def test_an_environment_may_assign_a_variable_of_the_acting_network(tmp_path):
     assert run.agent.make_loop(serial(Meddles, 2, rng), rng).advance(0, 0.0)
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_an_embedding_names_a_rare_index_beyond_its_table(tmp_path):
     class Counts(Scripted):

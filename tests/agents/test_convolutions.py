@@ -8,6 +8,7 @@ from rlops.agents._xla.graphs import has_convolutions
 from rlops.agents.networks.layers import Convolution, uniform
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("kernel, stride", [(8, 4), (4, 2), (3, 1)])
 def test_values_and_gradients(kernel, stride):
     rng = np.random.default_rng(0)

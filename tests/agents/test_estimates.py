@@ -164,6 +164,7 @@ def test_every_method_estimates_the_same_value():
     assert doubly_robust < 0.8 * sampling
 
 
+@pytest.mark.deep
 def test_five_discrete_policies_are_ranked():
     episodes = episodes_of(mdp_table(1000, np.random.default_rng(0)))
     policies = [small_mdp.policy(up) for up in (0, 0.3, 0.55, 0.8, 1)]
@@ -182,6 +183,7 @@ def test_five_continuous_policies_are_ranked():
     np.testing.assert_allclose(values, truths, 0.1, 0.1)
 
 
+@pytest.mark.deep
 def test_units_do_not_matter():
     columns = noisy_steering(100)
     value = fitted_value(episodes_of(columns, max_steps=3), lambda x, _: -x)
@@ -191,6 +193,7 @@ def test_units_do_not_matter():
     assert 1e6 * converted - 100 * (1 + 0.9 + 0.81) == pytest.approx(value, abs=0.01)
 
 
+@pytest.mark.deep
 def test_a_time_limit_that_is_logged_as_a_termination():
     """As a chance of ending at each step, it would take a quarter off the return."""
     columns = noisy_steering(500)
@@ -210,6 +213,7 @@ def test_too_few_episodes():
     assert all("too few episodes: 19" in reason for reason in reasons(report).values())
 
 
+@pytest.mark.deep
 def test_discrete_actions_that_the_log_does_not_cover():
     columns = mdp_table(500, np.random.default_rng(0), small_mdp.policy(0.5, 0.5, 0, 0.5))
     found = reasons(judge(episodes_of(columns), as_function(small_mdp.policy(1))))
@@ -217,6 +221,7 @@ def test_discrete_actions_that_the_log_does_not_cover():
     assert all("does not cover" in reason for reason in found.values())
 
 
+@pytest.mark.deep
 def test_a_controller_without_noise_covers_only_its_like():
     columns = steer(lambda x, _: -0.3 * x, 200, np.random.default_rng(0))
     episodes = episodes_of(columns | {"probability": np.ones(1600)})
@@ -284,6 +289,7 @@ def lever_run(tmp_path, no_export):
     return short_run(tmp_path / "run", "ppo", scripted(Lever))
 
 
+@pytest.mark.deep
 def test_the_command(lever_run, tmp_path, capsys):
     columns = lever_table()
     header = ",".join(columns).replace("reward", "gain")
@@ -327,12 +333,14 @@ def test_the_command(lever_run, tmp_path, capsys):
     assert "Give the table with --data" in capsys.readouterr().err
 
 
+@pytest.mark.deep
 def test_a_holdout_environment(lever_run, tmp_path, capsys):
     capsys.readouterr()
     assert main(["evaluate", str(tmp_path / "run"), "--env-option", "pay=2.5", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["returns"] == [2.5] * 20
 
 
+@pytest.mark.deep
 def test_a_run_that_learned_from_a_table(tmp_path, no_export):
     """The holdout has its columns in another order, and lacks the first of the run's actions."""
     columns = lever_table()
@@ -346,6 +354,7 @@ def test_a_run_that_learned_from_a_table(tmp_path, no_export):
     np.testing.assert_allclose(values, holdout["reward"].mean(), atol=0.02)
 
 
+@pytest.mark.deep
 def test_a_table_that_does_not_fit_the_environment(lever_run):
     columns = lever_table(50)
     for changes, message in [
@@ -357,6 +366,7 @@ def test_a_table_that_does_not_fit_the_environment(lever_run):
             estimate_value(lever_run, columns | changes)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("agent", "masks", "reason"),
     [("recurrent_ppo", False, "recurrent"), ("dqn", True, "legal actions")],
@@ -368,6 +378,7 @@ def test_a_policy_that_needs_more_than_a_row(tmp_path, no_export, agent, masks, 
     assert all(reason in text for text in reasons(report).values())
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("sample", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_continuous_actions_of_an_environment(tmp_path, no_export, sample):
     both = dict(observations=spaces.Box(-1, 1, (2,)), actions=spaces.Box(10, 12, (1, 1)))

@@ -20,6 +20,8 @@ from rlops._core import storage
 from rlops.agents.policies.base import for_environment
 from tests.backends import needs_native
 
+pytestmark = pytest.mark.deep
+
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "policy_v1"
 BATCH = np.random.default_rng(0).normal(3, 2, (40, 4))
 ONE, MASK = BATCH[0], np.arange(120).reshape(40, 3) % 4 > 0

@@ -44,6 +44,7 @@ class Task(gym.Env):
 TASK = scripted(Task)
 
 
+@pytest.mark.deep
 def test_a_new_run_takes_weights_statistics_and_settings_but_no_optimiser(tmp_path):
     first = short_run(tmp_path / "a", "ppo", TASK, {"width": 5}, env_options={"length": 2})
     second = agents.train(
@@ -72,6 +73,7 @@ def test_a_new_run_takes_weights_statistics_and_settings_but_no_optimiser(tmp_pa
     assert not (tmp_path / "c").exists()
 
 
+@pytest.mark.deep
 def test_a_result_repeats_its_run_and_imports_no_code(tmp_path):
     short_run(tmp_path / "a", "sac", TASK, seed=3, env_options={"length": 2}, steps=32)
     assert (
@@ -105,6 +107,7 @@ def test_a_result_repeats_its_run_and_imports_no_code(tmp_path):
             agents.train(tmp_path / "d", config=tmp_path / "other.json")
 
 
+@pytest.mark.deep
 def test_evaluations_are_in_the_holdout(tmp_path, capsys):
     run = short_run(tmp_path / "a", "ppo", TASK, eval_env_options={"length": 7}, steps=16)
     assert (run.history[0]["train_return"], run.history[0]["eval_return"]) == (4, 7)
@@ -117,6 +120,7 @@ def test_evaluations_are_in_the_holdout(tmp_path, capsys):
     assert agents.load_run(tmp_path / "a", eval_env=other).evaluate(1) == 3
 
 
+@pytest.mark.deep
 def test_rows_and_checkpoints_have_their_own_intervals_and_columns(tmp_path):
     def add_a_column(run, row):
         row["twice"], row["step"] = tf.constant(2.0) * row["eval_return"], -1

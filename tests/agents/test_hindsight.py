@@ -88,6 +88,7 @@ def test_the_statistics_of_a_fixed_goal_cover_those_that_are_reached(tmp_path):
     assert (run.agent.normalization.observations.moments[1].variance.numpy() > 0.01).all()
 
 
+@pytest.mark.deep
 def test_it_resumes_and_refuses_what_it_could_not_relabel(tmp_path):
     short_run(tmp_path / "run", "dqn", scripted(Bits), {"hindsight": True})
     assert_resumes_bit_for_bit(tmp_path / "run")

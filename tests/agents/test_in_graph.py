@@ -21,7 +21,7 @@ from rlops.agents.training.checkpoints import RunDirectory
 from rlops.agents.training.config import new_config
 from tests.agents.fakes import Probe, assert_resumes_bit_for_bit, last_checkpoint, short_run
 
-pytestmark = pytest.mark.usefixtures("no_export")
+pytestmark = [pytest.mark.deep, pytest.mark.usefixtures("no_export")]
 
 
 class TensorProbe(envs.TensorEnv):

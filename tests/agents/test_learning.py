@@ -5,6 +5,8 @@ import pytest
 from rlops.agents import train
 from tests.backends import BACKENDS
 
+pytestmark = pytest.mark.deep
+
 
 @pytest.mark.parametrize("agent, kernel", [("ppo", "RlopsGae"), ("c51", "RlopsCategoricalTarget")])
 def test_learns_cartpole(tmp_path, agent, kernel):

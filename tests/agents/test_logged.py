@@ -44,7 +44,7 @@ def bandit(kind, rows=2000):
         ("cql", "discrete", [10, 30]),
         # The log's Gaussian times exp(β·reward), with β = 3 / 0.62, has its mean at 0.19.
         ("iql", "continuous", [48.1, 51.9]),
-        pytest.param("td3_bc", "continuous", [45, 55], marks=pytest.mark.slow),
+        ("td3_bc", "continuous", [45, 55]),
     ],
 )
 def test_cloning_copies_the_log_and_the_others_do_better(tmp_path, name, kind, expected):
@@ -69,6 +69,7 @@ def walks(episodes=6):
     )
 
 
+@pytest.mark.deep
 def test_the_command_prints_what_it_read_resumes_and_refuses_other_data(
     tmp_path, capsys, monkeypatch
 ):
@@ -109,6 +110,7 @@ def unpaid():
     return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: 0.0)
 
 
+@pytest.mark.deep
 def test_with_an_environment_it_learns_the_data_first_and_then_both(tmp_path):
     settings = dict(offline_updates=10, data_share=0.25, normalize_observations=False, n_step=1)
     parts = dict(agent=Watches, env=unpaid, data=walks())
@@ -120,6 +122,7 @@ def test_with_an_environment_it_learns_the_data_first_and_then_both(tmp_path):
     assert_resumes_bit_for_bit(tmp_path / "run", **parts)
 
 
+@pytest.mark.deep
 def test_the_scales_are_the_datas_and_a_holdout_plays_the_logged_actions(tmp_path):
     data = walks()
     data |= {"observation": data["observation"][:, :2] / 2, "action": 2 * data["action"]}
@@ -146,6 +149,7 @@ def test_the_scales_are_the_datas_and_a_holdout_plays_the_logged_actions(tmp_pat
         agents.load_run(tmp_path, env="CartPole-v1").evaluate()
 
 
+@pytest.mark.deep
 def test_a_constant_column_has_no_say_and_whole_number_actions_fit_their_environment(tmp_path):
     data = walks()
     data["observation"][:, 0] = 0.1
@@ -162,6 +166,7 @@ def test_a_constant_column_has_no_say_and_whole_number_actions_fit_their_environ
     assert len(set(run.policy.value([[x, 0, 0, 0] for x in (0.1, 0.1001, -5.0)]).numpy())) == 1
 
 
+@pytest.mark.deep
 def test_a_run_on_data_goes_on_online_within_its_range_of_actions(tmp_path):
     data = walks()
     data |= {"observation": data["observation"][:, :3], "action": np.linspace(0.5, 1.5, 18)}

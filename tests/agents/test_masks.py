@@ -49,6 +49,7 @@ class Strict(gym.Env):
         return np.float32(self.np_random.random(2)), info
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("name", "actions", "by_method"),
     [
@@ -96,6 +97,7 @@ def test_masks_are_used_unless_turned_off_and_an_agent_that_cannot_is_refused(tm
         short_run(tmp_path / "late", "ppo", lambda: Given([1, 0]))
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_a_mask_among_the_observations(tmp_path):
     space = spaces.Dict(action_mask=spaces.MultiBinary(2))

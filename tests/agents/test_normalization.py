@@ -56,6 +56,7 @@ class RolloutSpy(agents.OnPolicyAgent):
         return dict(zip(ReplaySpy.metric_names, values, strict=False))
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 @pytest.mark.parametrize("rules", SCALES)
 @pytest.mark.parametrize("kind", [ReplaySpy, RolloutSpy])
@@ -71,6 +72,7 @@ def test_what_the_agent_sees(tmp_path, kind, rules):
     assert [int(v) for v in run.agent.normalization.variables if "count" in v.name] == [48, 48]
 
 
+@pytest.mark.deep
 def test_the_statistics_travel(tmp_path):
     # With rounds that end in mid-episode, so that the running returns count too.
     settings = BOTH | {"unroll": 3, "warmup_steps": 0}
@@ -100,6 +102,7 @@ def test_a_wrapper_with_statistics_is_refused(tmp_path, wrapper):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.deep
 @pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter")
 def test_the_statistics_go_into_tflite(tmp_path):
     short_run(tmp_path, ReplaySpy, Ramp, BOTH)

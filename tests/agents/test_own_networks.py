@@ -32,6 +32,7 @@ def test_a_regulariser_adds_its_gradient(wrap):
     np.testing.assert_allclose(gradients[1] - gradients[0], 0.5 * layer.kernel, atol=1e-6)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("agent", ["dqn", "ppo", "recurrent_ppo"])
 def test_a_regulariser_acts_in_every_network_that_learns(tmp_path, agent):
     def network(space):
@@ -60,6 +61,7 @@ def test_any_optimiser_moves_every_variable_and_keeps_a_constraint(kind):
     assert all(np.any(x != old) for x, old in zip(variables, before, strict=True))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("agent", ["ppo", "recurrent_ppo"])
 def test_dropout_and_batch_normalisation_leave_the_ratio_at_1(tmp_path, agent):
     def network(space):

@@ -87,6 +87,7 @@ class Hoarder(agents.OffPolicyAgent):
         return errors, {"loss": loss}
 
 
+@pytest.mark.deep
 def test_state_in_containers_and_lazy_optimisers_resumes(tmp_path):
     run = short_run(tmp_path / "run", Hoarder, "CartPole-v1")
     # Two layers of 2, the moments' 3, the generator, and each Adam's 4 with 2 and 1 scalars.
@@ -96,6 +97,7 @@ def test_state_in_containers_and_lazy_optimisers_resumes(tmp_path):
     assert not load_run(tmp_path / "run", agent=Hoarder).agent.optimizers[0].built
 
 
+@pytest.mark.deep
 def test_a_keras_network_learns_in_the_right_mode_and_repeats(tmp_path):
     parts = dict(network=keras_network, env=cartpole)
     run = short_run(tmp_path / "run", "dqn", **parts, settings={"target_period": 3})
@@ -119,6 +121,7 @@ def test_a_keras_network_learns_in_the_right_mode_and_repeats(tmp_path):
     assert load_run(tmp_path / "run", agent=agents.DQN, **parts).step == 48
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -185,6 +188,7 @@ class Cost(tf.Module):
 OUTSIDE = tf.Variable(0.0, name="outside")
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("start", "act", "message"),
     [
@@ -202,6 +206,7 @@ def test_state_that_cannot_be_saved_is_refused_at_the_start(tmp_path, start, act
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.deep
 def test_state_that_changes_late_or_is_declared_unsaved(tmp_path):
     def from_the_second_round(self):
         if self.optimizer.step.assign_add(1) > 1:
@@ -262,6 +267,7 @@ def test_plain_fields_are_settings_too():
     assert (settings.shift, settings.mode) == (-0.5, "hard")
 
 
+@pytest.mark.deep
 def test_every_callback_sees_every_evaluation_and_one_stops_the_run(tmp_path):
     seen = []
     callbacks = (
@@ -279,6 +285,7 @@ def test_an_id_comes_before_a_function_of_its_name(monkeypatch):
     assert resolve(None, f"{HERE}:Probe", None).env == f"{HERE}:Probe"
 
 
+@pytest.mark.deep
 def test_the_command_takes_the_parts_and_asks_for_them_again(tmp_path, capsys, monkeypatch):
     for name in "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS":
         monkeypatch.setenv(name, "1")  # So that what the command sets is undone.
@@ -291,6 +298,7 @@ def test_the_command_takes_the_parts_and_asks_for_them_again(tmp_path, capsys, m
     assert RunDirectory(tmp_path).steps() == [0, 128, 256]
 
 
+@pytest.mark.deep
 def test_what_a_callback_changes_is_saved_and_the_best_is_as_evaluated(tmp_path):
     def count(run, row):
         run.agent.optimizer.step.assign_add(1)
@@ -300,6 +308,7 @@ def test_what_a_callback_changes_is_saved_and_the_best_is_as_evaluated(tmp_path)
     assert (int(last.agent.optimizer.step), int(best.agent.optimizer.step)) == (1, 0)
 
 
+@pytest.mark.deep
 def test_a_shared_frozen_layer_stays_as_it_is(tmp_path):
     frozen = keras.layers.Dense(16, trainable=False)
     frozen.build([None, 3])
@@ -341,6 +350,7 @@ def test_an_own_loop_gets_raw_values_by_default_and_cannot_ask_for_others(tmp_pa
         short_run(tmp_path / "b", OwnLoop, "CartPole-v1", {"normalize_rewards": True})
 
 
+@pytest.mark.deep
 def test_a_copy_of_a_built_in_agent_trains_the_same(tmp_path, monkeypatch):
     shutil.copy(inspect.getfile(agents.TD3), tmp_path / "copied_td3.py")
     monkeypatch.syspath_prepend(tmp_path)

@@ -17,6 +17,8 @@ from rlops.agents.training.config import AGENTS, agent_class
 from tests.agents.fakes import Scripted, new_run, short_run
 from tests.agents.test_actions import MACHINE, NO_INTEGER, Menu
 
+pytestmark = pytest.mark.deep
+
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 litert = pytest.importorskip("ai_edge_litert.interpreter")

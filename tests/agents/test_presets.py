@@ -94,6 +94,7 @@ class Overridden(agents.PPOSettings):
     target_kl: float = agents.setting(1e-12, "of my own")
 
 
+@pytest.mark.deep
 def test_an_override_in_a_subclass_acts_as_that_value_given_by_name():
     learned = []
     given = dict(hidden_activation="silu", adam_epsilon=1e-2, target_kl=1e-12)

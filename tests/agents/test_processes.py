@@ -51,6 +51,7 @@ def environments(make, parallel=True, **settings):
         yield agents.Environments(copies, np.random.default_rng(0))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     "make, settings",
     [
@@ -73,6 +74,7 @@ def test_steps_are_those_of_one_process(make, settings):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.deep
 def test_a_run_may_resume_in_processes_and_ends_the_same(tmp_path):
     settings = {"memory_size": 2}
     run = short_run(tmp_path, "recurrent_ppo", "CartPole-v1", settings, eval_episodes=3)
@@ -85,6 +87,7 @@ def test_a_run_may_resume_in_processes_and_ends_the_same(tmp_path):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     "fault, message",
     [

@@ -84,6 +84,7 @@ def test_a_rollout_is_scored_as_episodes_played_one_by_one():
     assert batch.mask.numpy().tolist() == [True, False] * 4
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_masks(tmp_path):
     actions, settings = spaces.MultiDiscrete([3, 4]), {"memory_size": 2}
@@ -91,6 +92,7 @@ def test_masks(tmp_path):
     assert np.isfinite(run.history[-1]["loss"])
 
 
+@pytest.mark.deep
 def test_continuous_actions_export(tmp_path):
     choices = {"agent": "recurrent_ppo", "env": "Pendulum-v1", "settings": {"memory_size": 2}}
     live = agents.Run(config.new_config(choices)).policy

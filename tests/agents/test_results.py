@@ -21,6 +21,7 @@ from tests.agents.fakes import Scripted, make_env, scripted, short_run
 pytestmark = pytest.mark.usefixtures("no_export")
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     "choices",
     [
@@ -36,6 +37,7 @@ def test_a_threshold_holds_only_for_the_unchanged_id(tmp_path, choices):
     assert (result["config"]["stop_at"], result["step"], result["ended_by"]) == (None, 32, "steps")
 
 
+@pytest.mark.deep
 def test_a_run_says_why_it_stopped_and_that_it_made_no_update(tmp_path, caplog):
     result = short_run(tmp_path, "dqn", "CartPole-v1", stop_at=1).result
     assert (result["step"], result["ended_by"], result["updated"]) == (16, "stop_at", False)
@@ -58,6 +60,7 @@ class ShortCorridor(gym.Env):
         return [0.0], -1.0, self.place == 3, False, {}
 
 
+@pytest.mark.deep
 def test_a_stochastic_policy_is_judged_and_exported_as_it_samples(tmp_path, monkeypatch):
     monkeypatch.undo()
     options = dict(steps=16, eval_episodes=400, eval_step_limit=200, sample=True)
@@ -73,12 +76,14 @@ def test_a_stochastic_policy_is_judged_and_exported_as_it_samples(tmp_path, monk
     )
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("agent", ["sac", "recurrent_ppo"])
 def test_a_continuous_policy_gives_both_returns(tmp_path, agent):
     result = short_run(tmp_path, agent, "Pendulum-v1", steps=16, eval_step_limit=3).result
     assert result["mean_return"] == result["greedy_return"] != result["sampled_return"]
 
 
+@pytest.mark.deep
 def test_a_sum_that_a_default_limit_cut_off_is_no_return(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(evaluation, "DEFAULT_STEP_LIMIT", 100)
     run = short_run(tmp_path, "dqn", scripted(length=105), stop_at=0)
@@ -103,6 +108,7 @@ class Counted(Scripted):
         Counted.open -= 1
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(("episodes", "most"), [(0, 1), (1000, 2)])
 def test_evaluation_takes_num_envs_copies_or_none(tmp_path, episodes, most):
     Counted.most = 0
@@ -147,6 +153,7 @@ def test_a_secret_in_a_function_is_never_written(tmp_path, env):
     assert not any(b"hunter2" in path.read_bytes() for path in files)
 
 
+@pytest.mark.deep
 def test_resuming_refuses_other_code_unless_it_was_only_renamed(tmp_path):
     def renamed():
         return Scripted(length=2)
@@ -187,6 +194,7 @@ def test_a_functions_name_follows_the_data_that_it_reads(env_of):
     assert first == again != other
 
 
+@pytest.mark.deep
 def test_no_two_copies_draw_the_same_as_they_are_made(tmp_path):
     class Draws(Scripted):
         seen = []  # noqa: RUF012

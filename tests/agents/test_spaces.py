@@ -85,6 +85,7 @@ def test_a_saturated_action_is_still_in_the_box(name, dtype):
     assert all(map(space.contains, actions))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("name", "space"),
     [

@@ -44,6 +44,7 @@ def kernels(run):
     return [tuple(v.shape) for v in run.agent.network.variables if len(v.shape) == 4]
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("name", "actions"),
     [
@@ -109,6 +110,7 @@ def calls_python(space):
     return lambda x: tf.ensure_shape(tf.numpy_function(np.negative, [x], tf.float32), x.shape)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("choices", "message"),
     [

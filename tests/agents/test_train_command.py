@@ -69,6 +69,7 @@ def test_a_run_leaves_its_logs_pictures_and_result(tmp_path, capsys):
     )
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_a_seed_repeats(tmp_path):
     for out, seed in ("a", 1), ("b", 1), ("c", 2):
@@ -197,6 +198,7 @@ def test_a_typed_value(text, value):
     assert repr(args.env_options) == repr(args.settings) == repr([("a", value)])
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("no_export")
 def test_numbers_as_people_type_them_and_small_returns_as_they_are(tmp_path, capsys):
     env = scripted(length=1, reward=0.0014)
@@ -245,6 +247,7 @@ def test_list_settings(capsys, agent):
     assert "Adam's step size" in capsys.readouterr().out
 
 
+@pytest.mark.deep
 def test_help_and_doctor_work_without_the_agents_extra():
     code = """
 import contextlib, sys

@@ -48,6 +48,7 @@ def networks(run):
     return {k: v.numpy() for k, v in run.agent.variables.items() if k.endswith((".w", ".b"))}
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("agent", ["ppo", "c51", "dqn", "sac"])
 def test_other_units_give_the_same_weights_and_values_in_those_units(tmp_path, agent):
     runs = []
@@ -66,6 +67,7 @@ def test_other_units_give_the_same_weights_and_values_in_those_units(tmp_path, a
     np.testing.assert_allclose(other_values / money, values, 0.02)
 
 
+@pytest.mark.deep
 def test_an_id_and_a_function_give_the_same_run(tmp_path):
     name = scripted(Room, zero=273)
     for directory, env in ("id", name), ("function", lambda: gym.make(name)):
@@ -111,6 +113,7 @@ class Bandit(gym.Env):
         return [0.0], float(self.amounts[action] * wins), True, False, {}
 
 
+@pytest.mark.deep
 def test_c51_prefers_an_expected_500_to_90(tmp_path):
     env = functools.partial(Bandit, (90, 1000), (1, 0.5))
     run = agents.train(tmp_path, agent="c51", env=env, steps=4096, eval_episodes=0)
@@ -119,6 +122,7 @@ def test_c51_prefers_an_expected_500_to_90(tmp_path):
     assert abs(inspection.predicted_against_realised(run.policy, episodes).overestimation) < 40
 
 
+@pytest.mark.deep
 def test_recurrent_ppo_finds_the_action_that_pays_51_for_50(tmp_path):
     env = functools.partial(Bandit, (50, 50, 51, 50), (1,) * 4)
     settings = {"memory_size": 4, "width": 8, "xla": False}
@@ -149,6 +153,7 @@ def test_rare_observations_stay_apart_and_a_first_clock_is_small():
     np.testing.assert_allclose(clock(np.int64([[3], [10**9]])), [[3], [10 + np.log(1e9)]], 1e-5)
 
 
+@pytest.mark.deep
 def test_an_export_gives_values_in_the_rewards_units(tmp_path, monkeypatch):
     monkeypatch.undo()
     env = functools.partial(Bandit, (7000, 7000), (1, 1))

@@ -29,6 +29,7 @@ def stored_buffer(directory):
     return ReplayBuffer.from_state(state, json.loads(state["metadata"].item()))
 
 
+@pytest.mark.deep
 @each_mode
 def test_replay_holds_the_real_steps_and_no_others(mode, tmp_path, caplog):
     run = short_run(tmp_path, "dqn", vector(mode), steps=32, eval_every=32, eval_episodes=5)
@@ -48,6 +49,7 @@ def test_replay_holds_the_real_steps_and_no_others(mode, tmp_path, caplog):
     assert (len(buffer) < 64) == (mode is AutoresetMode.NEXT_STEP)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP], ids=str)
 def test_rollouts_hold_real_steps_in_order_with_their_masks_and_states(mode, tmp_path):
     seen = []
@@ -68,6 +70,7 @@ def test_rollouts_hold_real_steps_in_order_with_their_masks_and_states(mode, tmp
         np.testing.assert_array_equal(state.any(-1), before[..., 1] > 0)
 
 
+@pytest.mark.deep
 def test_a_vector_that_cannot_reset_one_copy_sets_num_envs_and_is_judged_whole(tmp_path):
     options = dict(
         agent="impala", steps=96, eval_every=96, eval_episodes=4, settings={"xla": False}
@@ -93,6 +96,7 @@ def test_a_final_observation_that_the_reset_has_overwritten_is_refused(tmp_path)
         short_run(tmp_path, "ddpg", vector("SameStep", InPlace))
 
 
+@pytest.mark.deep
 def test_the_threaded_atari_vector(tmp_path):
     atari.register_games()
     make = functools.partial(

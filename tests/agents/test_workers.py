@@ -18,6 +18,8 @@ from rlops.agents.training.workers import Workers
 from tests.agents.fakes import last_checkpoint
 from tests.agents.gradient_worker import MASKS, batch_of, new_agent
 
+pytestmark = pytest.mark.deep
+
 
 def tf_config(cluster, kind, index):
     return json.dumps({"cluster": cluster, "task": {"type": kind, "index": index}})

@@ -29,12 +29,14 @@ def stored(tmp_path_factory):
     return directory
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(("release", "name"), EVERY_RUN)
 def test_a_run_acts_as_it_did(stored, release, name):
     for question, found in runs.as_stored(stored / release / name, release, name).items():
         assert_as_released(found, runs.directory_of(release), f"{name} {question}", rtol=1e-4)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(("release", "name"), EVERY_RUN)
 def test_a_run_goes_on_as_it_would_have(stored, release, name, tmp_path):
     """The next round depends on all of a checkpoint: settings, targets, moments, replay, seeds."""
@@ -99,6 +101,7 @@ def test_an_exported_policy_answers_as_it_did(stored, kind):
     assert_as_released(found, policies.DIRECTORY, kind)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("kind", ["QPolicy", "RecurrentQPolicy"])
 def test_a_new_export_replaces_it_and_answers_the_same(stored, kind, tmp_path):
     directory = shutil.copytree(stored / kind, tmp_path / kind)

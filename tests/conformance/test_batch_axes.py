@@ -49,6 +49,7 @@ def test_each_name_has_a_case():
     assert {case.function.__name__ for case in CHOSEN} == set(NAMES)
 
 
+@pytest.mark.deep
 @each([case for case in CHOSEN if case.function.__name__ not in OWN_RULE])
 def test_several_axes(case):
     flat = case.draw(B=SIZE)
@@ -75,6 +76,7 @@ def test_no_axis(case):
     assert_close(outputs, [first_entry(y) for y in case.expected(flat)])
 
 
+@pytest.mark.deep
 @each([case for case in CHOSEN if case in KERNEL_COVER])
 def test_compiled_with_unknown_sizes(case):
     flat = case.draw(B=SIZE)

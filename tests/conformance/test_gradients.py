@@ -70,6 +70,7 @@ def unused_entries(case, inputs):
     return spoilt
 
 
+@pytest.mark.deep
 @for_each_case
 def test_unused_entries(case):
     assert_unused_entries_are_harmless(case, case.draw())
@@ -97,6 +98,7 @@ def assert_unused_entries_are_harmless(case, inputs):
                 assert_close([new[~gate]], [np.asarray(gradient)[~gate]], note=f"{junk} {name}")
 
 
+@pytest.mark.deep
 @for_each_case
 def test_used_nan(case):
     """NaN in an entry that is used shows wherever the oracle has it, and nowhere else."""
@@ -113,6 +115,7 @@ def test_used_nan(case):
             assert_close(outputs, case.expected(given), note=f"{backend}, NaN in {name}:")
 
 
+@pytest.mark.deep
 @for_each_case
 def test_masked_afterwards(case):
     """With an upstream gradient of 0 on all that a NaN or an infinity spoils, none of it leaks."""
@@ -167,6 +170,7 @@ def padding_of(case):
     return [(name, np.nan) for name in names] + [(name, np.inf) for name in names[:1]]
 
 
+@pytest.mark.deep
 @for_each_case
 def test_higher_derivatives(case):
     """The backends agree in second derivatives, which also differentiates by the upstream."""
@@ -187,6 +191,7 @@ def test_higher_derivatives(case):
     assert_same_gradients(results[0], results[-1], 1e-8)
 
 
+@pytest.mark.deep
 @for_each_case
 def test_nan_gradients(case):
     """No clip or maximum turns the NaN in an argument into a gradient of 0."""

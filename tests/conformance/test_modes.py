@@ -73,6 +73,7 @@ def test_bad_indices(case):
                 case(case.tensors(inputs))
 
 
+@pytest.mark.deep
 @for_each_case
 def test_function(case):
     for backend in case.backends():
@@ -80,6 +81,7 @@ def test_function(case):
         assert_matches_eager(case, run, case.draw(), backend)
 
 
+@pytest.mark.deep
 @for_each_case
 def test_xla(case):
     for backend in case.backends():

@@ -78,12 +78,14 @@ def assert_strict_names_what_is_used(case, run):
         assert " must " in raised.value.message
 
 
+@pytest.mark.deep
 @for_each_case
 def test_strict(case):
     with rlops.strict():
         assert_strict_names_what_is_used(case, lambda tensors: leaves(case(tensors)))
 
 
+@pytest.mark.deep
 @for_kernels_or_slowly([case for case in CASES if "strict" not in case.skip])
 def test_strict_in_a_graph(case):
     with rlops.strict():

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 import sonnet as snt
 import tensorflow as tf
 
@@ -88,6 +89,7 @@ def test_containers(case):
         assert_float_type(outputs, tf.float32)
 
 
+@pytest.mark.deep
 @for_each_case
 def test_mixed_types(case):
     """Beside a float32 network output: float64 arrays, bool discounts, integer rewards."""
@@ -122,6 +124,7 @@ def test_sizes_of_one(case):
             assert_close(outputs, case.expected(inputs), note=f"{backend} {letter} = 1")
 
 
+@pytest.mark.deep
 @for_each_case
 def test_empty(case):
     for sizes in ({"T": 0}, {"B": 0}):

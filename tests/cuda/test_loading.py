@@ -77,6 +77,7 @@ def test_a_build_with_no_library_quietly_takes_the_graph():
         project()
 
 
+@pytest.mark.deep
 def test_the_first_call_loads_and_checks_once_leaving_its_trace_alone(loads):
     assert loads == []
     assert native_ops() == {"RlopsProject"}
@@ -114,6 +115,7 @@ def test_a_library_for_another_tensorflow_is_not_loaded():
     assert_steps_aside(f"wrong version.*this is tensorflow {tf.__version__}")
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("op", "spoil", "reason"),
     [

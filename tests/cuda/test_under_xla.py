@@ -126,6 +126,7 @@ def test_a_build_with_no_library_quietly_takes_stock_ops(monkeypatch, capsys):
     assert "not in use" in text and "no CUDA library" in text
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("op", "change", "reason"),
     [

@@ -13,6 +13,7 @@ pytestmark = needs_docs
 # tests/agents/test_own_agent_page.py runs the second, and also kills and resumes its script.
 RUN_ELSEWHERE = {ROOT / "docs/episodes.md", ROOT / "docs/own_agents.md"}
 WITH_CODE = [p for p in PAGES if p not in RUN_ELSEWHERE and "```python" in p.read_text("utf-8")]
+TRAINING = ("actors", "agents", "deploying", "environments", "logged_data", "tensor_envs")
 
 # It needs KerasHub, which cannot be installed beside the Keras of the other tests.
 LANGUAGE_MODEL = ROOT / "examples/grpo_language_model.py"
@@ -29,11 +30,18 @@ def in_a_temporary_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@for_each("page", WITH_CODE)
+@for_each("page", [page for page in WITH_CODE if page.stem not in TRAINING])
 def test_page(page):
     run_blocks(page)
 
 
+@pytest.mark.deep
+@for_each("page", [page for page in WITH_CODE if page.stem in TRAINING])
+def test_page_that_trains(page):
+    run_blocks(page)
+
+
+@pytest.mark.deep
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_example(example, monkeypatch):
     """As `python examples/NAME.py`, but in this process, to save importing TensorFlow again."""

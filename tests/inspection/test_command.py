@@ -8,6 +8,8 @@ import pytest
 from rlops import agents
 from rlops.cli import main
 
+pytestmark = pytest.mark.deep
+
 EVERY_AGENT = {"episode", "returns"}
 
 

@@ -96,6 +96,7 @@ def test_errors(q, arguments, message):
         inspection.q_grid(q, **{"states": [0, 1], "actions": [0, 1]} | arguments)
 
 
+@pytest.mark.deep
 def test_a_loaded_export_is_drawn_like_the_policy(tmp_path):
     policy = agents.ContinuousQPolicy(lambda s: s / 4, bowl)
     policy.export(tmp_path, observation_spec=tf.TensorSpec([1]))

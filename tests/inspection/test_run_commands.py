@@ -196,6 +196,7 @@ def test_a_picture_replaces_no_table_but_its_own(fake_run, tmp_path, rlops, refu
         rlops("compare", run, "--out", tmp_path / name)
 
 
+@pytest.mark.deep
 def test_compare_keeps_the_runs_of_two_lambdas_apart(tmp_path, rlops):
     def tilted(scale):
         return lambda: gym.wrappers.TransformReward(stage.Stage(), lambda x: scale * x)
@@ -214,6 +215,7 @@ def blind_stage():
     return stage.Stage()
 
 
+@pytest.mark.deep
 def test_the_commands_take_the_best_policy_and_a_runs_own_code(tmp_path, rlops, refusal):
     settings = {"action_masks": True, "normalize_rewards": True, "num_envs": 2, "unroll": 4}
     train(tmp_path, "ppo", own_stage, steps=24, eval_every=8, settings=settings)

@@ -46,10 +46,12 @@ def check_fit(**options):
     np.testing.assert_allclose(model.dense.kernel.numpy(), weights, 1e-5, 1e-5)
 
 
+@pytest.mark.deep
 def test_keras_fit(backend):
     check_fit(jit_compile=False)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("steps", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_keras_fit_under_xla(steps):
     with rlops.backend("auto"):
@@ -95,6 +97,7 @@ def test_a_function_runs_outside_xla_and_then_inside(choice):
     assert np.argwhere(np.isnan(compiled(batch | dict(actions=bad)))).tolist() == [[2, 1]]
 
 
+@pytest.mark.deep
 def test_mirrored_strategy():
     """In a process of its own, because devices can only be split before TensorFlow's first op."""
     command = [sys.executable, "-m", "tests.integration.mirrored"]

@@ -85,6 +85,7 @@ def each(*stacks, slow=()):
     return pytest.mark.parametrize("layers", params, ids=lambda s: "-".join(f.__name__ for f in s))
 
 
+@pytest.mark.deep
 @each([forward], [reverse, reverse], slow=[[reverse, forward], [forward, reverse]])
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_eager(backend, estimator, layers):
@@ -92,6 +93,7 @@ def test_eager(backend, estimator, layers):
 
 
 # TensorFlow itself cannot trace forward mode over forward mode.
+@pytest.mark.deep
 @each(
     [forward, traced],
     [traced, forward],
@@ -103,6 +105,7 @@ def test_with_tracing(backend, layers):
     check("lambda_returns", layers)
 
 
+@pytest.mark.deep
 @each(
     [forward, compiled],
     [reverse, reverse, compiled],

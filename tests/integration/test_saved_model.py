@@ -13,6 +13,8 @@ from tests.backends import needs_native
 from tests.integration import learner
 from tests.integration.learner import BATCH, assert_expected
 
+pytestmark = pytest.mark.deep
+
 SPECS = {k: tf.TensorSpec([None, None, *v.shape[2:]], v.dtype) for k, v in BATCH.items()}
 
 

@@ -9,6 +9,8 @@ from tests.conformance.case import leaves
 from tests.conformance.comparing import assert_close, assert_same_gradients
 from tests.conformance.registry import CASES, for_kernels_or_slowly
 
+pytestmark = pytest.mark.deep
+
 each_case = for_kernels_or_slowly(case for case in CASES if case.floats)
 
 

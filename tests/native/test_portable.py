@@ -64,6 +64,7 @@ def test_a_kernel_whose_result_is_unused_does_not_run():
     assert "RlopsLogProbEntropy" not in run_and_count_ops(function, LOGITS)[1]
 
 
+@pytest.mark.deep
 def test_functions_leave_the_process_with_their_trace():
     def names():
         gc.collect()

@@ -31,6 +31,7 @@ def probe(threads, cap):
     return json.loads(output.splitlines()[-1])
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("threads, cap", [(1, "baseline"), (3, "avx2"), (2, "avx512")])
 def test_threads_and_instruction_set_are_capped_and_change_no_bit(threads, cap):
     report = probe(threads, cap)

@@ -13,7 +13,11 @@ import pytest
 
 from tests.backends import needs_native
 
-pytestmark = [needs_native, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+pytestmark = [
+    pytest.mark.deep,
+    needs_native,
+    pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
+]
 
 
 def test_its_answer_is_the_limit_that_was_set():

@@ -13,6 +13,7 @@ CASES = [*values.CASES, *returns.CASES, *distributional.CASES]
 WIDE = dict(T=7, B=21, A=18, K=19, P=17, N=19, M=70, S=3)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("dtype, tolerance", [(tf.float32, 2e-5), (tf.float64, 1e-10)])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_values_match_the_oracle_and_gradients_the_graph(case, dtype, tolerance):

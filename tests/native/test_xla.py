@@ -95,6 +95,7 @@ def test_with_no_route_auto_takes_stock_ops_and_native_says_why(monkeypatch, cau
         compiled(square)(Z)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("case", KERNEL_COVER, ids=lambda case: case.name)
 def test_the_older_route_with_unknown_sizes(monkeypatch, case):
     """The conformance checks take the newest route, on known sizes."""
@@ -114,10 +115,12 @@ def test_a_bad_support_gives_nan():
         assert np.isnan(project(tf.constant([1.0, 0.0]))).all()
 
 
+@pytest.mark.deep
 def test_second_derivatives():
     assert_equal(compiled(lambda z: slope(lambda z: slope(square, z), z))(Z), 2 + 0 * Z)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("signature", [None, UNKNOWN], ids=["known", "unknown"])
 def test_tapes_outside_the_compiled_function(signature):
     function = compiled(square, signature)
@@ -126,6 +129,7 @@ def test_tapes_outside_the_compiled_function(signature):
     assert_equal(tf.function(lambda z: slope(function, z))(Z), 2 * Z)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(("rows", "atoms"), [(256, 51), (8, 8)])
 def test_a_second_derivative_outside_a_compiled_c51_loss(rows, atoms):
     """The loss is a cross-entropy, whose Hessian is diag(p) − ppᵀ for any target."""
@@ -141,6 +145,7 @@ def test_a_second_derivative_outside_a_compiled_c51_loss(rows, atoms):
     np.testing.assert_allclose(second, direction / atoms - 1 / atoms**2, atol=1e-6)
 
 
+@pytest.mark.deep
 def test_a_third_derivative_outside_a_compiled_function():
     """The mean cubed, whose third derivative along a vector of ones is 6."""
     everywhere = tf.ones([1 << 14], tf.bool)
@@ -148,6 +153,7 @@ def test_a_third_derivative_outside_a_compiled_function():
     assert_equal(slope(lambda z: slope(lambda z: slope(function, z), z), tf.constant(0.5)), 6)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("around", [square, compiled(square), tf.function(square)])
 def test_forward_mode(around):
     def derivative(z):
@@ -158,6 +164,7 @@ def test_forward_mode(around):
     assert_equal((compiled(derivative) if around is square else derivative)(Z), 2 * Z)
 
 
+@pytest.mark.deep
 def test_loops_and_conditions():
     def twice(z):
         step = lambda i, z: (i + 1, square(z) / 2)  # noqa: E731
@@ -172,6 +179,7 @@ def test_loops_and_conditions():
     assert_equal(compiled(lambda z: slope(chosen, z))(Z), 2 * Z)
 
 
+@pytest.mark.deep
 def test_vectorized_map_and_jacobian():
     mapped = compiled(lambda z: tf.vectorized_map(square, tf.stack([z, z / 2])))
     assert_equal(mapped(Z), [Z**2, Z**2 / 4])
@@ -193,6 +201,7 @@ def test_a_compiled_function_in_a_session_and_in_a_dataset():
         assert_equal(session.run(function(tf.constant(values))), values**2)
 
 
+@pytest.mark.deep
 def test_a_keras_model_trains_on_a_kernel():
     def loss(target, predicted):
         return tf.square(square(predicted) - target)
@@ -223,6 +232,7 @@ assert "rlops" not in sys.modules
 """
 
 
+@pytest.mark.deep
 def test_saved_functions_load_and_differentiate_without_rlops(tmp_path):
     functions = [compiled(square), compiled(square, UNKNOWN)]
     assert all(calls_kernel(function, Z) for function in functions)

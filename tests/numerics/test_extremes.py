@@ -54,6 +54,7 @@ def check(case, inputs):
             assert_same_gradients(gradients, exact, BOUND, backend)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("change", LOGITS)
 @each(filter(logits_of, CASES))
 def test_huge_logits(case, change):
@@ -61,6 +62,7 @@ def test_huge_logits(case, change):
     check(case, inputs | {name: LOGITS[change](inputs[name]) for name in logits_of(case)})
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("signs", [[100], [-100], [100, -100, 0, 0]], ids=str)
 @each(case for case in CASES if case.function.__name__ in RATIOS)
 def test_huge_log_ratios(case, signs):

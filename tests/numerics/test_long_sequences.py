@@ -52,6 +52,7 @@ def estimates(gamma, lambda_):
     yield vtrace.vs, v + backwards(rhos * deltas, carry * rhos)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(("gamma", "lambda_"), [(0.99, 0.95), (0.999, 1.0), (1.0, 1.0)])
 def test_the_error_grows_with_the_horizon_and_not_with_the_length(backend, gamma, lambda_):
     horizon = np.sum((gamma * lambda_) ** np.arange(STEPS))

@@ -78,6 +78,7 @@ def test_c51_takes_an_infinite_atom_as_very_far(far, masses, target, count):
         assert_allclose(extra.target, [target], atol=1e-6)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("rows", [1, 37])
 def test_a_uniform_distribution_on_huge_mirrored_atoms_has_a_mean_of_exactly_0(mode, rows):

@@ -17,7 +17,11 @@ from tests.backends import needs_native
 from tests.packaging.commands import ACTIVE_PATH, run
 from tools import native
 
-pytestmark = [needs_native, pytest.mark.skipif(sys.platform != "linux", reason="edits ELF files")]
+pytestmark = [
+    pytest.mark.deep,
+    needs_native,
+    pytest.mark.skipif(sys.platform != "linux", reason="edits ELF files"),
+]
 
 STAMP = f"rlops={loader.VERSION}".encode()
 PLATFORM = f"platform=Linux {platform.machine()}".encode()

@@ -5,6 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.deep
+
 # Each pins a fault of trfl's, and must fail with this text.
 PINNED_FAULTS = {
     # Expects indices [1] to broadcast silently over a batch of 2.

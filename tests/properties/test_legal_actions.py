@@ -1,6 +1,7 @@
 """An illegal action has probability 0 and is never chosen, whatever its score."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -20,6 +21,7 @@ def scored_actions(draw):
     return np.where(legal, scores, draw(hnp.arrays(float, shape, elements=JUNK))).astype("f"), legal
 
 
+@pytest.mark.deep
 @examples(40)
 @given(actions=scored_actions(), epsilon=numbers(0, 1), temperature=numbers(1e-6, 1e6))
 def test_policies_give_illegal_actions_no_probability(actions, epsilon, temperature):

@@ -1,6 +1,7 @@
 """The projection keeps mass, and the mean of the atoms once they are clipped to the support."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,6 +20,7 @@ def problems(draw):
     return z, draw(reals((rows, atoms), 0, 1)), support
 
 
+@pytest.mark.deep
 @examples(50)
 @given(problem=problems(), dtype=st.sampled_from([np.float32, np.float64]))
 def test_mass_and_clipped_mean_are_kept(backend, problem, dtype):

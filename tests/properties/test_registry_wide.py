@@ -1,6 +1,7 @@
 """What holds for every entry of the registry, at sizes and values that its own tests lack."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +10,8 @@ from tests.conformance.comparing import assert_close, assert_same_gradients
 from tests.conformance.registry import CASES, for_kernels_or_slowly
 from tests.conformance.test_gradients import assert_unused_entries_are_harmless
 from tests.properties.strategies import examples, inputs_of, with_ties
+
+pytestmark = pytest.mark.deep
 
 # No other axis of an output has this size.
 ROWS = 17

@@ -1,6 +1,7 @@
 """Identities between the return estimators, with terminations and time limits anywhere."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,6 +42,7 @@ def every_lambda_return(steps, values, lambda_):
     ]
 
 
+@pytest.mark.deep
 @examples(15)
 @given(steps=sequences(), data=st.data())
 def test_lambda_zero_gives_the_one_step_return(backend, steps, data):
@@ -50,6 +52,7 @@ def test_lambda_zero_gives_the_one_step_return(backend, steps, data):
     assert_close(returns, [expected] * len(returns))
 
 
+@pytest.mark.deep
 @examples(15)
 @given(steps=sequences(), data=st.data())
 def test_lambda_one_gives_the_monte_carlo_return(backend, steps, data):

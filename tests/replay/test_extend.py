@@ -172,6 +172,7 @@ def test_it_counts_towards_a_rate_limit_and_stops_at_close():
         buffer.extend(*run)
 
 
+@pytest.mark.deep
 @allow_jumps
 @pytest.mark.parametrize("times", [(41, 7), (5, 6, 30, 31, 32, 9, 10)])
 def test_an_interrupted_run_is_whole_or_absent(times):

@@ -29,6 +29,7 @@ def steps_of(env, view=np.asarray):
             observation = following
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("padding", ["reset", "zero"])
 @pytest.mark.parametrize("axis", [0, -1])
 def test_an_atari_step_takes_under_8_kb_however_often_the_ring_wraps(tmp_path, padding, axis):

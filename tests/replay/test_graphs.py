@@ -69,6 +69,7 @@ def test_sequences_from_a_dataset_are_ordinary_sequences():
     assert next(iter(batch_first)).mask.shape == (3, 2)
 
 
+@pytest.mark.deep
 def test_datasets_under_a_strategy():
     """In a process of its own, because devices can only be split before TensorFlow's first op."""
     command = [sys.executable, "-m", "tests.replay.mirrored"]
@@ -168,6 +169,7 @@ def test_a_timeout_reaches_the_consumer():
         next(batches)
 
 
+@pytest.mark.deep
 def test_a_program_ends_while_its_dataset_waits_for_actors():
     program = """
 from rlops.replay import RateLimit, ReplayBuffer

@@ -72,6 +72,7 @@ def behaviour(buffer):
     return [np.asarray(x).tobytes() for x in tf.nest.flatten(found)]
 
 
+@pytest.mark.deep
 @allow_jumps
 @pytest.mark.parametrize(
     ("num_envs", "last", "error"),
@@ -126,6 +127,7 @@ def starved():
     return buffer
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("options", [dict(prefetch=0), dict(prefetch=2), dict(sequence_length=2)])
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
 def test_ctrl_c_ends_the_wait_of_a_dataset(monkeypatch, options, wrap):

@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from rlops.replay import BufferClosedError, RateLimit, RemoteReplayBuffer, ReplayBuffer
 
+pytestmark = pytest.mark.deep
+
 ray = pytest.importorskip("ray", reason="Ray needs Python 3.11, and has no wheel for Intel Macs")
 
 

@@ -91,6 +91,7 @@ def test_the_same_keys_give_the_same_batches(length, mode):
         assert_same(batch, read_sequences(theirs._table, keys, None, 0.5, *shape))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("length", [8, 20, 21, 25])
 def test_priorities_set_the_odds_and_the_weights(length):
     ours, theirs = both(length, priority_exponent=0.5)
@@ -140,6 +141,7 @@ def test_a_checkpoint_and_a_state_give_the_same_draws(tmp_path):
     )
 
 
+@pytest.mark.deep
 def test_xla_copies_no_store_whether_a_write_comes_before_a_read_or_after():
     buffer = numbers(5000, priority_exponent=0.5)
 
@@ -161,6 +163,7 @@ def test_xla_copies_no_store_whether_a_write_comes_before_a_read_or_after():
     assert not re.findall(r"\[(5000,\d+|16384)\]\S* copy\(", compiled)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -87,6 +87,7 @@ def run_four_writers_and_two_readers(pool, buffer, steps, batch_size):
     return rows
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("exponent", [0, 0.6])
 @pytest.mark.parametrize(
     "make",

@@ -60,6 +60,7 @@ def test_forward_view_bootstraps_from_the_last_step_inside_the_length():
     assert_array_equal(rlops.multistep_forward_view(*inputs, True, [2]), column(22, 21, 0))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize(("reverse", "expected"), [(False, (5, 4.5, 0)), (True, (4, 6, 0))])
 def test_scan_with_lengths_and_unknown_steps(reverse, expected):
     def scan(x):
@@ -175,6 +176,7 @@ def test_action_out_of_range(loss, action):
             getattr(rlops, loss)(**given | {name: bad})
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("loss", LOSSES)
 def test_rewards_with_an_axis_of_size_one(loss):
     given = arguments(loss)

@@ -114,6 +114,7 @@ def traced(shapes, knowledge, **options):
     return function(*map(tf.ones, shapes))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("jit_compile", [False, True])
 @pytest.mark.parametrize("knowledge", KNOWLEDGE)
 def test_patterns_hold_whatever_is_known_when_tracing(knowledge, jit_compile):

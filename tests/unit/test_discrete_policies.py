@@ -113,6 +113,7 @@ def test_no_seed_follows_the_global_one():
         tf.random.set_seed(None)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("jit_compile", [False, True])
 @pytest.mark.parametrize("ranks", [None, (3, 2), (None, None)])
 def test_epsilon_beside_sequences_whatever_is_known_when_tracing(ranks, jit_compile):

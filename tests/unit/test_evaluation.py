@@ -51,6 +51,7 @@ both = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.deep
 @both
 def test_the_plain_estimators_are_unbiased(function):
     values = estimates(function, False).value

@@ -101,6 +101,7 @@ def test_no_function_is_missed():
     }
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("name", CALLS)
 @settings(
     max_examples=6,

@@ -42,6 +42,7 @@ def test_each_turn_refits_to_the_elites_of_its_samples(name):
     assert_allclose(plan, (mean, std), 1e-9, 1e-12)
 
 
+@pytest.mark.deep
 @each
 @pytest.mark.parametrize("xla", [False, True])
 def test_a_graph_of_unknown_sizes_finds_the_same_plan(name, xla):
@@ -77,6 +78,7 @@ def test_a_sequence_that_is_ruled_out_has_no_weight(name):
     assert 2 < plan.mean[0, 0, 0] < 3
 
 
+@pytest.mark.deep
 @each
 @pytest.mark.parametrize("bad", [np.nan, -np.inf])
 def test_a_bad_score_is_an_error_or_under_xla_spoils_its_row(name, bad):

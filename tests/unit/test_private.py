@@ -160,6 +160,7 @@ def test_a_hidden_variable_may_be_made_in_any_trace(either_way):
     assert [int(traced(start)[0]) for start in (3, 4, 3)] == [3, 4, 3]
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("jit", [False, True])
 def test_a_direct_call_outlives_its_function_and_changes_its_variables(either_way, jit):
     total = tf.Variable([1.0, 2.0])
@@ -208,6 +209,7 @@ def move(monkeypatch):
     xla.route.cache_clear()
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("path", private_names.PATHS)
 def test_results_are_right_when_a_name_has_moved(move, path):
     def first_return(discount):
@@ -244,6 +246,7 @@ sys.exit(main(["doctor"]))
 """
 
 
+@pytest.mark.deep
 def test_rlops_imports_when_private_modules_have_moved_and_the_doctor_says_why():
     modules = [
         "tensorflow.compiler.tf2xla.python.xla",

@@ -2,6 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.deep
+
 
 def test_summed_gradients_equal_one_workers_on_the_joined_batch():
     command = [sys.executable, "-m", "tests.unit.replica_check"]

@@ -33,6 +33,7 @@ def assert_found(found, expected):
         assert_allclose(x, y, 1e-9, 1e-12, err_msg=field)
 
 
+@pytest.mark.deep
 @each_policy
 @each_backend
 @pytest.mark.parametrize(("max_depth", "xla"), [(None, False), (3, True)])
@@ -59,6 +60,7 @@ def test_sequential_halving(considered, count):
     assert_found(found, oracles.search(oracles.gumbel_row, nodes, GAME, count, **options))
 
 
+@pytest.mark.deep
 @needs_native
 @each_policy
 def test_a_seed_gives_the_same_search_on_both_backends_and_under_xla(name):
@@ -128,6 +130,7 @@ def spoilt(**changes):
     return table
 
 
+@pytest.mark.deep
 @each_policy
 @pytest.mark.parametrize(
     ("table", "root", "message"),
@@ -213,6 +216,7 @@ def root_in(state):
     return rlops.RootFnOutput(tf.gather(WALK.logits, state), tf.gather(WALK.value, state), state)
 
 
+@pytest.mark.deep
 @each_backend
 def test_a_kept_tree_is_searched_on(backend):
     model, state, tree = recurrent_fn_of(WALK), tf.range(B), None
@@ -233,6 +237,7 @@ def test_a_kept_tree_is_searched_on(backend):
     assert np.sum(found.visit_counts[2:], 1).min() > 9
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("xla", [False, True])
 def test_a_tree_of_fixed_size_goes_through_a_compiled_loop(xla):
     """Of the 14 nodes, 8 are new, so the 6 most visited of the old ones stay."""
@@ -278,6 +283,7 @@ def pays_the_action(action, state):
     return rlops.RecurrentFnOutput(10 * action, [0.5], [[0.0, 0.0]], [0.0]), state
 
 
+@pytest.mark.deep
 def test_a_kept_tree_that_was_saved_or_does_not_hold(tmp_path):
     root, module = rlops.RootFnOutput([[0.0, 0.0]], [0.0], np.array([0])), tf.Module()
     search = functools.partial(rlops.muzero_policy, root, pays_the_action, **QUIET)

@@ -24,6 +24,7 @@ def _global_seed():
     tf.random.set_seed(None)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_calls_traces_and_functions_differ_and_set_seed_repeats_them(jit_compile):
     def draws():

@@ -42,6 +42,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.deep
 @pytest.mark.usefixtures("strict")
 def test_the_error_names_function_argument_and_first_index():
     traced = tf.function(td, [tf.TensorSpec(None)] * 3, autograph=False)

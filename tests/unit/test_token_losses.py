@@ -26,6 +26,7 @@ def as_float32(x):
         return np.asarray(x).astype(np.float32)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("name", LOSSES)
 @pytest.mark.parametrize(
     ("backend", "jit_compile"), [*((b, False) for b in BACKENDS), ("auto", True)]

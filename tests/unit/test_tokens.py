@@ -70,6 +70,7 @@ def assert_all_close(results, expected):
         np.testing.assert_allclose(result, wanted, atol=1e-12)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("mode", MODES)
 def test_chunks_give_the_values_and_gradients_of_the_whole(small_chunks, mode):
     inputs = HIDDEN, WEIGHTS, BIAS
@@ -83,6 +84,7 @@ def test_a_long_eager_call_is_traced_for_any_sizes(small_chunks, monkeypatch):
         assert_all_close(with_gradients(in_chunks)(*inputs), with_gradients(by_hand)(*inputs))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("jit_compile", [None, True])
 def test_chunks_with_a_soft_cap(small_chunks, jit_compile):
     inputs = HIDDEN, WEIGHTS, BIAS, *tf.constant([0.7, 1.5], tf.float64)
@@ -91,6 +93,7 @@ def test_chunks_with_a_soft_cap(small_chunks, jit_compile):
     assert_all_close(run(*inputs), with_gradients(by_hand)(*inputs))
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("traced_from", [1, 1000], ids=["traced", "eager"])
 def test_second_derivatives_in_chunks(small_chunks, monkeypatch, traced_from):
     monkeypatch.setattr(chunks, "_TRACED_FROM", traced_from)
@@ -139,6 +142,7 @@ def test_python_integers_have_no_scale():
     np.testing.assert_allclose(log_probs, [np.log(0.5)])
 
 
+@pytest.mark.deep
 def test_a_tape_outside_a_vectorised_map(monkeypatch):
     """Each of two rows has the logits 1 and 2, and so moves the weights by ±σ(1)."""
     monkeypatch.setattr(chunks, "_BLOCK_WIDTH", 1)
@@ -151,6 +155,7 @@ def test_a_tape_outside_a_vectorised_map(monkeypatch):
     np.testing.assert_allclose(gradient, [[1.462], [-1.462]], atol=5e-4)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("tokens", [2, 65])
 def test_values_and_gradients_by_example_in_a_vectorised_map(tokens):
     """All 1,025 logits are equal, so each token pulls at its own row, and evenly at all rows."""
@@ -249,6 +254,7 @@ def test_a_real_vocabulary_keeps_float32_accuracy(backend):
     np.testing.assert_allclose(results, oracles.token_log_probs(logits.astype(float), tokens), 2e-5)
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("jit_compile", [None, False, True])
 def test_forward_mode(small_chunks, jit_compile):
     def tangents(function):

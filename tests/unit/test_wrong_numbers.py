@@ -45,6 +45,7 @@ NEGATIVE = {
 }
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("argument", NEGATIVE)
 def test_a_negative_probability_is_refused(argument):
     function, message = NEGATIVE[argument], f": {argument} must not be negative"
@@ -170,6 +171,7 @@ def test_a_python_lambda_of_95_is_refused_on_every_call():
             MODES[mode](lambda: rlops.lambda_returns(*steps, 95))()
 
 
+@pytest.mark.deep
 @pytest.mark.parametrize("shape", [(1, 1), (70, 3), (3, 2051)])
 @pytest.mark.parametrize("estimator", ["gae", "vtrace", "lambda"])
 def test_the_complement_of_integer_flags_is_no_discount(backend, estimator, shape):
