@@ -77,30 +77,24 @@ class NormalizingLoop(Loop):
         self._collector: GymCollector | TensorCollector | Actors
         self._in_graph: RoundsInGraph | None = None
         state = [np.zeros((agent.settings.num_envs, state_size), np.float32)] if state_size else []
-        self._explore, self._explore_arguments = (
-            explore,
-            (*constants, *state, np.zeros(2, np.int32)),
-        )
+        self._explore = lambda x, *rest: explore(agent.normalization.observations(x), *rest)
+        self._explore_arguments = *constants, *state, np.zeros(2, np.int32)
         if isinstance(envs, Environments):
-            self._collector = GymCollector(agent, envs, explore, state_size)
+            self._collector = GymCollector(agent, envs, self._explore, state_size)
         if isinstance(envs, Actors):
             self._collector = envs
             envs.attach(agent, self.explore_graph(envs.observation))
         if not isinstance(envs, TensorEnvironments):
             return
-        self._collector = TensorCollector(agent, envs, explore, state_size)
+        self._collector = TensorCollector(agent, envs, self._explore, state_size)
         key = int(rng.integers(2**31))
         if agent.strategy.num_replicas_in_sync == 1 and not tf.config.functions_run_eagerly():
             self._in_graph = RoundsInGraph(agent, self._round, key, envs.most_rounds)
 
     def explore_graph(self, observation: Observation) -> tf.Graph:
         """What acting on such a batch does. Tracing it makes any variables that are lacking."""
-        scale, given = (
-            self._agent.normalization.observations,
-            (observation, *self._explore_arguments),
-        )
-        explore = tf.function(lambda x, *rest: self._explore(scale(x), *rest), autograph=False)
-        return explore.get_concrete_function(*tf.nest.map_structure(tf.constant, given)).graph
+        given = tf.nest.map_structure(tf.constant, (observation, *self._explore_arguments))
+        return tf.function(self._explore, autograph=False).get_concrete_function(*given).graph
 
     @abc.abstractmethod
     def _round(self, progress: TensorLike, rng: Rng) -> Metrics:

@@ -20,8 +20,8 @@ from rlops.envs.base import Nest
 if TYPE_CHECKING:
     from rlops.agents.agent import Agent
 
-#: From a normalised observation, the round's constants, any recurrent state and a seed, to the
-#: action, anything else to record, and any next state.
+#: From an observation, the round's constants, any recurrent state and a seed, to the action,
+#: anything else to record, and any next state.
 Explore: TypeAlias = Callable[..., tf.Tensor | tuple[tf.Tensor, ...]]
 #: From a count and a generator to that many actions.
 DrawActions: TypeAlias = Callable[[int, np.random.Generator], np.ndarray]
@@ -65,7 +65,7 @@ class GymCollector:
             return not writes_variables(graph) and knobs.isdisjoint(map(id, graph.variables))
 
         self._acting = ActingLoop(
-            lambda x, *rest: explore(agent.normalization.observations(x), *rest),
+            explore,
             lambda: (envs.observation, *self._constants, *self._state, draw_seed(self._rng)),
             self._step,
             agent._may_use_xla,
@@ -178,8 +178,8 @@ class TensorCollector:
     def _play_by_explore(self, seed: tf.Tensor, *constants: tf.Tensor) -> Played:
         def act(carry: Carry, state: list[tf.Tensor], seed: tf.Tensor) -> tuple[Nest, Nest, Nest]:
             state = [tf.where(carry.time[:, None] > 0, x, 0.0) for x in state]
-            observation = self._agent.normalization.observations(carry.observation)
-            action, *results = tf.nest.flatten(self._explore(observation, *constants, *state, seed))
+            explored = self._explore(carry.observation, *constants, *state, seed)
+            action, *results = tf.nest.flatten(explored)
             count = len(results) - len(state)
             return action, results[count:], (*results[:count], *state)
 
