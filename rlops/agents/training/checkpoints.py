@@ -120,6 +120,15 @@ class RunDirectory:
             raise RunError(f"Every checkpoint in {self._checkpoints} is damaged.")
         return None
 
+    def chosen(self, step: int | None) -> Checkpoint:
+        """The checkpoint of `step`, or else the newest good one. It raises if there is none."""
+        if step is not None and step not in self.steps():
+            raise RunError(f"{self.path} has no checkpoint of step {step}; it has {self.steps()}.")
+        checkpoint = self.newest() if step is None else self.load(step)
+        if checkpoint is None:
+            raise RunError(f"{self.path} holds no run: it has no checkpoints/step-*.npz.")
+        return checkpoint
+
     def save(self, checkpoint: Checkpoint, *, replace_run: bool = False) -> None:
         """Writes `checkpoint`. Only then does it delete older ones, or the run that it replaces."""
         config, step, parts, state, _ = checkpoint

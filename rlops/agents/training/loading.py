@@ -157,12 +157,7 @@ def load_run(
       RunError: there is no such checkpoint, code is missing, or the environment cannot be made.
       StorageError: the checkpoint of `step` is damaged, or a newer rlops wrote it.
     """
-    files = RunDirectory(directory)
-    if step is not None and step not in files.steps():
-        raise RunError(f"{directory} has no checkpoint of step {step}; it has {files.steps()}.")
-    checkpoint = files.newest() if step is None else files.load(step)
-    if checkpoint is None:
-        raise RunError(f"{directory} holds no run: it has no checkpoints/step-*.npz.")
+    checkpoint = RunDirectory(directory).chosen(step)
     code, config = user_code.resolve(agent, env, network, eval_env), checkpoint.config
     if not config.env:
         code = code._replace(env=None, eval_env=code.eval_env or code.env)

@@ -70,7 +70,8 @@ def new_start(
     choices = {**choices} if table is None else {**choices, "data": None}
     has_data = bool(choices.get("data") or digest) or table is not None
     if choices.get("init_from"):
-        origin = _origin(str(choices["init_from"]), cast(int | None, choices.get("init_step")))
+        step = cast(int | None, choices.get("init_step"))
+        origin = RunDirectory(str(choices["init_from"])).chosen(step)
         old, has_source = origin.config, has_data or code.env is not None
         roles = ["agent", "network"] if has_source else UserCode._fields
         code = user_code.completed(code, old, roles)
@@ -159,16 +160,6 @@ def _spaces_of(old: RunConfig) -> str:
     with EnvMaker(old.env, old.env_options, settings)() as env:
         both = env.observation_space, env.action_space
     return describe_spaces(*both)
-
-
-def _origin(directory: str, step: int | None) -> Checkpoint:
-    files = RunDirectory(directory)
-    if step is not None and step not in files.steps():
-        raise RunError(f"That run began at step {step} of {directory}, whose checkpoint is gone.")
-    checkpoint = files.newest() if step is None else files.load(step)
-    if checkpoint is None:
-        raise RunError(f"{directory} holds no run to start from: it has no checkpoints/step-*.npz.")
-    return checkpoint
 
 
 def _stored_config(name: str) -> RunConfig:
