@@ -56,26 +56,18 @@ class Logs:
 
     def write(self, history: Sequence[Row]) -> None:
         """Brings both logs up to `history`. Only its last row may have gained a column since."""
-        new, first = history[self._rows_written :], max(self._rows_written - 1, 0)
-        gained = {
-            k: x
-            for row in history[first : self._rows_written]
-            for k, x in row.items()
-            if k not in self._last
-        }
+        new = history[self._rows_written :]
+        written = history[self._rows_written - 1] if self._rows_written else {}
+        gained = {name: x for name, x in written.items() if name not in self._last}
         columns = list(dict.fromkeys([*self._columns, *gained, *(k for row in new for k in row)]))
+        # With many rows, writing them all each time would outlast the training.
         appends = bool(self._columns) and columns == self._columns and not gained
-        text = io.StringIO()
-        table = csv.DictWriter(text, columns)
-        if appends:  # With many rows, writing them all each time would outlast the training.
-            table.writerows(new)
-            with self._csv.open("ab") as file:
-                file.write(text.getvalue().encode())
-        else:
+        table = csv.DictWriter(text := io.StringIO(), columns)
+        if not appends:
             table.writeheader()
-            table.writerows(history)
-            with storage.atomic_file(self._csv) as file:
-                file.write(text.getvalue().encode())
+        table.writerows(new if appends else history)
+        with self._csv.open("ab") if appends else storage.atomic_file(self._csv) as file:
+            file.write(text.getvalue().encode())
 
         with self._writer.as_default():
             for row in [gained | {"step": self._last.get("step")}, *new]:
