@@ -1,7 +1,6 @@
 """Which pictures `rlops inspect` draws for which agent and environment."""
 
 import argparse
-import contextlib
 import dataclasses
 import functools
 import types
@@ -45,7 +44,7 @@ def pictures_of(run: Run, args: argparse.Namespace) -> Iterator[tuple[str, inspe
     learns_q = hasattr(policy, "q") or hasattr(policy, "q_values")
     if args.advantages and not learns_q:
         raise RunError(f"--advantages needs Q-values, and {run.config.agent} learns none.")
-    with contextlib.closing(run.make_env()) as env:
+    with run.make_env() as env:
         space = env.action_space
         example = nests.structured(env.reset(seed=args.seed)[0], env.observation_space)
         entries = Entries(example, args.observation_names)

@@ -1,7 +1,6 @@
 """Film a saved run's policy, with its Q-values or action probabilities beside each frame."""
 
 import argparse
-import contextlib
 import math
 import os
 from typing import TYPE_CHECKING
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     trained = options.load_chosen_run(args)
     if args.advantages and not hasattr(trained.policy, "q_values"):
         raise RunError(f"--advantages needs a Q for each action; {trained.config.agent} has none.")
-    with contextlib.closing(_env_that_draws(trained)) as env:
+    with _env_that_draws(trained) as env:
         if isinstance(env.action_space, MixedActions):  # Each entry of the flat action is a bar.
             env.action_space = gymnasium.spaces.Box(-math.inf, math.inf, env.action_space.shape)
         raw = raw_action_space(env)
@@ -79,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _env_that_draws(trained: "Run") -> "gymnasium.Env":
-    with contextlib.closing(trained.make_env()) as plain:
+    with trained.make_env() as plain:
         if "rgb_array" not in [*plain.metadata.get("render_modes", ()), plain.render_mode]:
             raise RunError(
                 f'{trained.config.env} draws no frames: "rgb_array" is not among the render_modes '

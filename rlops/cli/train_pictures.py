@@ -1,6 +1,5 @@
 """The pictures that `rlops train` leaves in a run's directory."""
 
-import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ def save_pictures(run: Run, directory: Path) -> list[str]:
     has_env = run.config.env or run.config.eval_env
     figures = {LEARNING_CURVE: _learning_curve(run) if has_env else _loss_curve(run)}
     if has_env and hasattr(run.policy, "distribution"):
-        with contextlib.closing(run.make_env()) as env:
+        with run.make_env() as env:
             observation, _ = env.reset(seed=run.config.seed)
         title = f"{run.config.agent} on {run.config.source}: discounted return from a first state"
         plot = inspection.return_distributions(run.policy, observation, title=title)

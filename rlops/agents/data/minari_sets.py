@@ -4,12 +4,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
 
 from rlops.agents.data.table import Table, from_arrays, import_extra
 from rlops.agents.errors import RunError
+from rlops.envs.base import array_spaces
 
 
 def read_minari(directory: Path) -> tuple[Table, bool]:
@@ -59,17 +61,8 @@ def read_minari(directory: Path) -> tuple[Table, bool]:
 def _as_array(observations: object, space: Space, count: int, directory: Path) -> NDArray:
     if isinstance(space, spaces.Box):
         return np.asarray(observations)
-    if not space.is_np_flattenable or _has_text(space):
+    has_text = any(isinstance(x, spaces.Text) for x in tf.nest.flatten(array_spaces(space)))
+    if has_text or not space.is_np_flattenable:
         raise RunError(f"{directory} has observations in {space}, which are not numbers")
     each = iterate(batch_space(space, count), observations)
     return np.array([spaces.flatten(space, observation) for observation in each])
-
-
-def _has_text(space: Space) -> bool:
-    if isinstance(space, spaces.Dict):
-        return any(map(_has_text, space.values()))
-    return (
-        any(map(_has_text, space))
-        if isinstance(space, spaces.Tuple)
-        else isinstance(space, spaces.Text)
-    )
