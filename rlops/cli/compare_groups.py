@@ -95,12 +95,8 @@ def _read(directory: Path, metric: str) -> _SavedRun:
     # Runs of formats 1 and 2 have no digest to tell two lambdas apart by.
     if any(getattr(config, role).endswith("<lambda>") for role in config.own_parts):
         choices["run"] = str(directory)
-    options = [
-        f"{k}={_as_typed(x)}"
-        for k, x in sorted(
-            ({} if config.eval_env else config.env_options | config.eval_env_options).items()
-        )
-    ]
+    given = {} if config.eval_env else config.env_options | config.eval_env_options
+    options = [f"{k}={_as_typed(x)}" for k, x in sorted(given.items())]
     environment = ", ".join([config.eval_env or config.source, *options])
     names = [k for k in choices if k not in _BOOKKEEPING + _SHOWN_APART and choices[k] is not None]
     names += [k for k in ("env", "env_options") if config.eval_env and config.env]

@@ -68,10 +68,8 @@ def _play(args: argparse.Namespace) -> int:
             args.episodes, args.seed, args.max_steps, samples, env_options=changed
         )
     sums, error, is_partial = played.sums, played.standard_error, played.is_partial.any()
-    env, changed = (
-        trained.config.eval_env or trained.config.env,
-        trained.config.eval_env_options | changed,
-    )
+    env = trained.config.eval_env or trained.config.env
+    changed = trained.config.eval_env_options | changed
     if args.json:
         result = {"agent": trained.config.agent, "env": env, "step": trained.step}
         result |= {"best": args.best, "sample": samples, "seed": args.seed, "standard_error": error}

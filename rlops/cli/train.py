@@ -45,11 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             add(flag, dest=field.name, help=f"{option.meaning}; may be repeated", **pairs)  # type: ignore[arg-type]
         else:
             default = "" if not field.default else f" (default: {field.default})"
-            add(
-                flag,
-                metavar=_METAVARS.get(option.kind, "N"),
-                help=option.meaning + default,
-            )
+            add(flag, metavar=_METAVARS.get(option.kind, "N"), help=option.meaning + default)
     add("--list-settings", action="store_true", help="show the agent's hyperparameters and exit")
     add("--threads", default=1, metavar="N", help="raise it for images (default: 1)")
     add("--quiet", action="store_true", help="show no progress")

@@ -39,11 +39,8 @@ def read_for_spaces(
 def require_actions_within(steps: LoggedSteps) -> None:
     """Refuses continuous actions well outside of the layout's, which no policy could then take."""
     if isinstance(space := steps.layout.action_space, spaces.Box):
-        least, most, slack = (
-            steps.action.min(0),
-            steps.action.max(0),
-            0.1 * (space.high - space.low),
-        )
+        least, most = steps.action.min(0), steps.action.max(0)
+        slack = 0.1 * (space.high - space.low)
         for i in np.flatnonzero((least < space.low - slack) | (most > space.high + slack)):
             raise RunError(
                 f"Entry {i} of the actions in {steps.source} runs from {least[i]:.6g} to "

@@ -142,12 +142,8 @@ class GraphEvaluator:
     ) -> tuple[np.ndarray, ...]:
         """Each copy's sum of rewards, whether it went on at the `limit`, and its length."""
         where = start(self._view, count, rng.integers(2**31, size=2)), self._first_state(count)
-        sums, lengths, goes_on, time = (
-            np.zeros(count),
-            np.zeros(count, int),
-            np.ones(count, bool),
-            0,
-        )
+        sums, lengths = np.zeros(count), np.zeros(count, int)
+        goes_on, time = np.ones(count, bool), 0
         while goes_on.any() and time < limit:
             where, rewards, ends = self._play_on(where, rng.integers(2**31, size=2))
             self._view.raise_faults()

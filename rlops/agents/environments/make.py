@@ -60,11 +60,9 @@ class EnvMaker:
         source = self.source
         while isinstance(source, functools.partial):
             source = source.func
-        return (
-            source
-            if isinstance(source, str)
-            else getattr(source, "__name__", type(source).__name__)
-        )
+        if isinstance(source, str):
+            return source
+        return getattr(source, "__name__", type(source).__name__)
 
     def __call__(self) -> gym.Env:
         name, settings, options = self.name, self.settings, self.options
@@ -86,9 +84,7 @@ class EnvMaker:
             with warnings.catch_warnings():
                 # An outdated id warns just before it raises, with the same words.
                 warnings.simplefilter("ignore", DeprecationWarning)
-                env = self._from_source(
-                    copy.deepcopy(dict(options))
-                )  # It may change a list in them.
+                env = self._from_source(copy.deepcopy(dict(options)))  # It may change their lists.
             if isinstance(env, TensorEnv):
                 env = as_gymnasium(env, self.render_mode)
         except Exception as error:  # The environment's own code runs here, and may raise anything.

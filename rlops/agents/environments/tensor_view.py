@@ -70,11 +70,8 @@ class TensorView(envs.TensorEnv):
         self._faults = {name: tf.Variable(False, trainable=False) for name in _FAULTS}
 
         def step_once() -> object:
-            carry, action = (
-                envs.start(self, 1, 0),
-                tf.zeros([1, *(actions.shape or ())], action_dtype(actions)),
-            )
-            return advance(self, carry, action, tf.constant([0, 0]))
+            action = tf.zeros([1, *(actions.shape or ())], action_dtype(actions))
+            return advance(self, envs.start(self, 1, 0), action, tf.constant([0, 0]))
 
         trace = tf.function(step_once, autograph=False).get_concrete_function()
         self.variables = [*self._faults.values(), *trace.variables]
@@ -86,10 +83,8 @@ class TensorView(envs.TensorEnv):
     def step(
         self, state: Nest, action: tf.Tensor, seed: tf.Tensor
     ) -> tuple[Nest, Nest, tf.Tensor, tf.Tensor]:
-        raw, space = (
-            raw_action(action, self._env.action_space, float32=True),
-            self._env.action_space,
-        )
+        space = self._env.action_space
+        raw = raw_action(action, space, float32=True)
         raw = tf.nest.map_structure(
             lambda x, s: tf.cast(x, action_dtype(s)), raw, array_spaces(space)
         )

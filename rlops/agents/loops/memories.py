@@ -42,15 +42,9 @@ class GymMemory:
 
     def add(self, played: Played) -> None:
         """Stores the real steps of a round."""
-        before, after = (
-            _numbered(x) for x in (played.steps.observation, played.steps.next_observation)
-        )
-        store(
-            self.buffer,
-            played._replace(
-                steps=played.steps._replace(observation=before, next_observation=after)
-            ),
-        )
+        before, after = map(_numbered, (played.steps.observation, played.steps.next_observation))
+        steps = played.steps._replace(observation=before, next_observation=after)
+        store(self.buffer, played._replace(steps=steps))
 
     def sample(self, count: int, **options: TensorLike) -> Transitions:
         """As the buffer's, with observations in the structure that the agent takes."""

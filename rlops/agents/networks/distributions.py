@@ -136,10 +136,8 @@ class Mixed(tf.Module):
 
     def __init__(self, space: MixedActions, settings: Settings) -> None:
         super().__init__()
-        self.choices, self.gaussian = (
-            Choices(choice_sizes(space)),
-            Gaussian(space.numbers, settings),
-        )
+        self.choices = Choices(choice_sizes(space))
+        self.gaussian = Gaussian(space.numbers, settings)
         self.size, self.mask_size = self.choices.size + self.gaussian.size, self.choices.size
         self._count = space.choices.shape[0]
 

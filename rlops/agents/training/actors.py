@@ -46,13 +46,8 @@ def open_actors(
     has_masks = bool(run.agent.settings.action_masks)
     description = Description(run.observation_space, run._actions, False, has_masks)  # type: ignore[arg-type]
     start: Callable = functools.partial(ray.remote(num_cpus=1)(Actor).remote, recipe)
-    actors = Actors(
-        start,
-        config.actors,
-        description.zeros(run.agent.settings.num_envs),
-        config.actor_timeout,
-        rng,
-    )
+    observation = description.zeros(run.agent.settings.num_envs)
+    actors = Actors(start, config.actors, observation, config.actor_timeout, rng)
     return stack.enter_context(contextlib.closing(actors))
 
 

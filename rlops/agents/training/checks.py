@@ -100,10 +100,8 @@ def checked_config(
     `wanted` describes the spaces of the run that it starts from, if there is one. `choices` are the
     options that were given.
     """
-    kind, layout = (
-        code.agent_class(config),
-        Layout.from_json(config.layout) if config.layout else None,
-    )
+    kind = code.agent_class(config)
+    layout = Layout.from_json(config.layout) if config.layout else None
     settings = kind.settings_class.from_overrides(config.settings)
     if code.eval_env and (make := env_maker(config, code, settings, code.eval_env)):
         with dataclasses.replace(make, options=config.eval_env_options)() as env:

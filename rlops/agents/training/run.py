@@ -16,10 +16,7 @@ from rlops._core.storage import Metadata
 from rlops.agents.agent import Agent, AgentPolicy, OffPolicyAgent
 from rlops.agents.data import Layout, LoggedSteps
 from rlops.agents.environments import spaces
-from rlops.agents.environments.evaluation import (
-    DEFAULT_STEP_LIMIT,
-    Evaluation,
-)
+from rlops.agents.environments.evaluation import DEFAULT_STEP_LIMIT, Evaluation
 from rlops.agents.environments.gym_vector import VectorEnvs
 from rlops.agents.environments.make import EnvMaker, raw_action_space
 from rlops.agents.environments.spaces import ActionSpace
@@ -162,10 +159,8 @@ class Run:
             self._raw_actions: gym.Space = self._actions
         if self.env_maker:
             with self.make_env() as env:
-                self.observation_space, self._view = (
-                    env.observation_space,
-                    tensor_view(env, settings),
-                )
+                self.observation_space = env.observation_space
+                self._view = tensor_view(env, settings)
                 own = spaces.describe_spaces(env.observation_space, env.action_space)
                 # A run that goes on from one on data alone keeps to that data's range of actions.
                 if not self.layout or own == self.config.spaces:
@@ -181,10 +176,8 @@ class Run:
     ) -> tuple[AnyEnvironments | None, Loop]:
         """The environments to train on, which `stack` closes, and the agent's loop over them."""
         agent, settings = self.agent, self.agent.settings
-        is_built_in, hindsight = (
-            has_built_in_loop(type(agent)),
-            getattr(settings, "hindsight", False),
-        )
+        is_built_in = has_built_in_loop(type(agent))
+        hindsight = getattr(settings, "hindsight", False)
         envs: AnyEnvironments | None = None
         if actors is not None:
             envs = actors

@@ -144,13 +144,8 @@ class Trainer:
                 if votes[:, 0].any():
                     raise KeyboardInterrupt(f"Saved at step {run.step}. Go on with --resume.")
                 if is_over:
-                    return (
-                        "steps"
-                        if run.step >= config.steps
-                        else "stop_at"
-                        if votes[0, 1]
-                        else "callback"
-                    )
+                    early = "stop_at" if votes[0, 1] else "callback"
+                    return "steps" if run.step >= config.steps else early
 
                 before = run.step
                 metrics = self._advance(
@@ -189,11 +184,8 @@ class Trainer:
         self._logs.write(self.run.history)
 
     def _show(self, row: Row, bar: tqdm.tqdm, *, as_line: bool) -> None:
-        shown = (
-            "loss" if self._envs is None else "train_return",
-            "eval_return",
-            "eval_partial_return",
-        )
+        first = "loss" if self._envs is None else "train_return"
+        shown = first, "eval_return", "eval_partial_return"
         scores = [f"{name} {row[name]:.5g}" for name in shown if row.get(name) is not None]
         bar.set_postfix_str(", ".join(scores[-1:]), refresh=False)
         if as_line:
