@@ -50,6 +50,15 @@ def test_a_run_goes_on_as_it_would_have(stored, release, name, tmp_path):
     assert old["config"].get("preset") == new["config"]["preset"]
 
 
+@pytest.mark.parametrize("run", ["2fde209/impala", "22b354b/recurrent_ppo"])
+def test_a_result_starts_a_run_with_its_settings(stored, run, tmp_path):
+    old = json.loads((stored / run / "result.json").read_text())["config"]
+    with mock.patch.object(Policy, "export"):
+        new = agents.train(tmp_path, config=stored / run, steps=runs.ROUND).config
+    assert old["settings"].items() <= new.settings.items()
+    assert (new.agent, new.env_options) == (old["agent"], old["env_options"])
+
+
 def test_the_best_of_an_old_run_outlives_a_resume_under_its_new_names(stored, tmp_path):
     for name, choices in runs.RUNS["2fde209"].items():
         if name in ("c51", "own_on_policy"):

@@ -21,6 +21,12 @@ def _by_id(agent, observations, actions, settings, env="Stored-v0", **choices):
     return dict(agent=agent, env=env, env_options=options, settings=settings, **choices)
 
 
+def _log(action):
+    """Four episodes, in numbers that are the same to the last bit on any machine."""
+    row, observation = np.arange(24), np.arange(72).reshape(24, 3) * 7 % 11 / 4 - 1
+    return dict(episode=row // 6, observation=observation, action=action(row), reward=row % 5 / 4)
+
+
 _SMALL = dict(width=4, num_envs=2, unroll=8)
 _ROLLOUTS = _SMALL | dict(learning_rate=0.01, final_learning_rate_scale=1)
 _EPOCHS = _ROLLOUTS | dict(epochs=2, batch_size=12)
@@ -112,6 +118,35 @@ RUNS = {
         ),
         "own_settings": _by_id(f"{_OWN}:TunedPPO", "vector", "shifted", _EPOCHS | _NO_XLA),
     },
+    # Format 3, whose keys are the names of attributes, and `result.json` of version 2. No run has a
+    # function, since its digest differs between versions of Python.
+    "22b354b": {
+        "dqn": dict(agent="dqn", env="rlops/CartPole-v1", settings=_Q | _NO_XLA),
+        "rainbow": _by_id("rainbow", "board", "three", _Q | _NO_XLA | dict(num_atoms=5)),
+        "recurrent_ppo": _by_id(
+            "recurrent_ppo",
+            "nested",
+            "three",
+            _ROLLOUTS | _NO_XLA | dict(memory_size=2, epochs=2),
+            env="StoredMasked-v0",
+        ),
+        "crossq": _by_id("crossq", "vector", "offset", _REPLAY | _NO_XLA | dict(critic_width=4)),
+        "iql": _by_id(
+            "iql",
+            "vector",
+            "lopsided",
+            _REPLAY | _NO_XLA | dict(offline_updates=3),
+            data=_log(lambda row: row[:, None] % [3, 4] / 4),
+        ),
+        "bc": dict(
+            agent="bc",
+            data=_log(lambda row: row % 2 - 4),
+            eval_env="Stored-v0",
+            eval_env_options=dict(observations="vector", actions="shifted"),
+            settings=_REPLAY | _NO_XLA | dict(updates=16),
+        ),
+        "own_off_policy": _by_id(f"{_OWN}:MyAgent", "vector", "three", _REPLAY | _NO_XLA),
+    },
 }
 ROUND = 16
 
@@ -185,11 +220,12 @@ def as_stored(directory, release, name):
 def resumed(directory, release, name):
     """The run as the checkpoint of one further round has it."""
     parts = own_parts(RUNS[release][name])
+    data = {k: x for k, x in RUNS[release][name].items() if k == "data"}
     step = int(max((directory / "checkpoints").iterdir()).stem.removeprefix("step-"))
     # An export takes longer than the round. The class that has the method moves between commits.
     exporter = next(kind for kind in agents.QPolicy.__mro__ if "export" in vars(kind))
     with mock.patch.object(exporter, "export"):
-        agents.train(directory, resume=True, steps=step + ROUND, **parts)
+        agents.train(directory, resume=True, steps=step + ROUND, **parts, **data)
     run = agents.load_run(directory, **parts)
     if "value" in run.history[-1]:
         run.history[-1]["value"] /= _unit(run)
