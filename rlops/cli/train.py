@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Trains, prints the returns and the backend, and saves pictures."""
+    """Trains, prints the returns and the kernels used, and saves pictures."""
     if args.list_settings:
         return _list_settings(args.agent, args.preset)
     if args.out is None and not (args.agent and (args.env or args.data)):
@@ -79,8 +79,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"Saved in {out}: policy/, best_policy/, progress.csv, {pictures}")
         if result["returns"]:
             _print_returns(result)
-        kernels = ", ".join(result["native_ops"]) or "stock TensorFlow ops only"
-        print(f"Backend: {result['backend']} ({kernels})")
+        if result["native_ops"]:
+            print(f"Native kernels: {', '.join(result['native_ops'])}")
     return 0
 
 

@@ -222,3 +222,21 @@ def test_what_does_not_go_together_is_refused_and_leaves_no_file(tmp_path, optio
     with pytest.raises(agents.RunError, match=message):
         agents.train(tmp_path / "run", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_policy_finds_its_columns_by_name(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(dict(Temp=rng.normal(size=40), wind=list(rng.normal(size=(40, 2)))))
+    table = table.assign(action=rng.integers(2, size=40), reward=1.0, terminated=True)
+    columns = {"observation": ["Temp", "wind"]}
+    policy = short_run(tmp_path, agent="cql", data=table, columns=columns).policy
+    in_order = np.column_stack([table["Temp"], np.stack(table["wind"])])
+    expected = policy.act(in_order).q_values.numpy()
+
+    shuffled = table[["reward", "wind", "Temp"]].rename(columns={"Temp": "temp "})
+    np.testing.assert_array_equal(policy.act(shuffled).q_values, expected)
+    np.testing.assert_array_equal(policy.act(pd.DataFrame(in_order)).q_values, expected)
+    for row in shuffled.iloc[3], dict(shuffled.iloc[3]):
+        np.testing.assert_allclose(policy.act(row).q_values, expected[3], atol=1e-5)
+    with pytest.raises(ValueError, match=r"lack 'Temp'.*columns Temp, wind"):
+        policy.act(table.rename(columns={"Temp": "heat"}))

@@ -298,6 +298,18 @@ def test_the_command_takes_the_parts_and_asks_for_them_again(tmp_path, capsys, m
     assert RunDirectory(tmp_path).steps() == [0, 128, 256]
 
 
+class Shop(agents.Regulator):
+    pass
+
+
+@pytest.mark.deep
+def test_a_runs_class_is_found_though_an_id_has_its_name(tmp_path, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Shop-v0", gym.envs.registration.EnvSpec("Shop-v0", Shop))
+    short_run(tmp_path, "ddpg", Shop)
+    assert isinstance(load_run(tmp_path, env=f"{HERE}:Shop").make_env().unwrapped, Shop)
+    assert agents.train(tmp_path, resume=True, env=f"{HERE}:Shop", steps=200).step >= 200
+
+
 @pytest.mark.deep
 def test_what_a_callback_changes_is_saved_and_the_best_is_as_evaluated(tmp_path):
     def count(run, row):

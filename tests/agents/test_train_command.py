@@ -44,10 +44,9 @@ def test_a_run_leaves_its_logs_pictures_and_result(tmp_path, capsys):
         assert command(f"--out {out} --resume --steps 96") == 0
     printed = capsys.readouterr()
     result = json.loads((out / "result.json").read_text())
-    assert printed.out.splitlines()[-2:] == [
-        f"Greedy return: {np.mean(result['returns']):.5g} (mean of 3 fresh episodes)",
-        "Backend: graph (stock TensorFlow ops only)",
-    ]
+    assert printed.out.splitlines()[-1] == (
+        f"Greedy return: {np.mean(result['returns']):.5g} (mean of 3 fresh episodes)"
+    )
     assert "\r" not in printed.err and printed.err.count("eval_return") == 3
     assert printed.err.splitlines()[-1].startswith("step 96 of 96, ")
     assert result["config"]["stop_at"] == 475

@@ -53,7 +53,7 @@ class Environment:
     def check_training(self):
         """A short C51 run. With the native backend forced, it cannot fall back."""
         arguments = ["--agent", "c51", "--env", "CartPole-v1", "--steps", 1500, "--out", "run"]
-        assert "native" in self.run("rlops", "train", *arguments, RLOPS_BACKEND="native")
+        assert "Native kernels" in self.run("rlops", "train", *arguments, RLOPS_BACKEND="native")
 
     def check_native_tests(self):
         self.add("pytest", "hypothesis", "scipy", f"tensorflow=={self.tensorflow}.*")

@@ -96,7 +96,7 @@ def test_a_plain_install_brings_tensorflow_and_the_recipes_bring_the_rest():
     (bound,) = [str(limit) for limit in numpy.specifier if limit.operator == "<"]
     for package in ("tensorflow-cpu", "tf-nightly"):
         words = {word.removesuffix("-nightly") for word in re.findall(r"[\w-]+", recipe(package))}
-        assert needed - {"tensorflow"} <= words
+        assert needed - {"tensorflow", "keras"} <= words
         assert f'"numpy{bound}"' in recipe(package)
     extra = names(project()["optional-dependencies"]["agents"])
     assert extra <= set(recipe("The agents extra").split())

@@ -52,10 +52,10 @@ class CellReader:
             return np.logical_and.reduce(np.isnan(column.cells[rows]), axes)
         return _matches(column.text.iloc[rows], f"(?i:{_MISSING})")
 
-    def numbers(self, column: Column, rows: Rows) -> NDArray:
-        """`[rows, ...]` finite numbers."""
+    def numbers(self, column: Column, rows: Rows, cure: str = "") -> NDArray:
+        """`[rows, ...]` finite numbers. `cure` ends the error for a cell that is none."""
         values = self._parsed(column, rows)
-        self.require(np.isfinite(values), column, rows, "is not a finite number")
+        self.require(np.isfinite(values), column, rows, f"is not a finite number{cure}")
         return values
 
     def scalars(self, column: Column, rows: Rows) -> NDArray:
@@ -71,7 +71,8 @@ class CellReader:
     def times(self, column: Column, rows: Rows) -> NDArray[np.float64]:
         """`[rows]` numbers, or ISO dates and times as seconds."""
         if not (column.is_text and re.match(r"\d{4}-\d\d-\d\d", column.text.iloc[rows[0]])):
-            return self.scalars(column, rows).astype(np.float64)
+            values = self.numbers(column, rows, ", or an ISO time such as 2026-03-08 14:30")
+            return self._one_each(values, column).astype(np.float64)
         text = column.text.iloc[rows]
         times = import_pandas().to_datetime(text, format="ISO8601", utc=True, errors="coerce")
         self.require(times.notna().to_numpy(), column, rows, "is not a date and time in ISO form")

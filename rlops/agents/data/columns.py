@@ -97,12 +97,12 @@ def assign_roles(table: Table, names: Names, trained: Names) -> Roles:
             and (found := _usual(table, role, roles))
         ):
             roles[role] = found
-    for role in _REQUIRED:
-        if not roles.get(role):
-            raise RunError(
-                f"{table.source} has no {role} column; name it with --column {role}=NAME. "
-                f"Its columns are {_names(table.columns)}"
-            )
+    if missing := [role for role in _REQUIRED if not roles.get(role)]:
+        raise RunError(
+            f"{table.source} has no {' or '.join(missing)} column; name it with "
+            f"{' '.join(f'--column {role}=NAME' for role in missing)}. "
+            f"Its columns are {_names(table.columns)}"
+        )
     if "next_observation" not in roles and (found := _next_observations(table, roles)):
         roles["next_observation"] = found
     _assign_done(table, roles)

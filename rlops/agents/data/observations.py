@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rlops._core.types import TensorLike
 from rlops.agents.data.cells import CellReader
-from rlops.agents.data.columns import Roles
+from rlops.agents.data.columns import Roles, key
+from rlops.agents.data.logged_steps import Layout, listed
 from rlops.agents.data.table import Column, Rows
 from rlops.agents.errors import RunError
 
@@ -38,9 +40,30 @@ def read_observations(cells: CellReader, roles: Roles) -> tuple[Observed, Observ
 
 def _read(cells: CellReader, columns: list[Column]) -> Observed:
     rows = np.arange(len(cells.table))
-    parts = [cells.numbers(column, rows) for column in columns]
+    cure = "; write numbers without units, and give each label a 0/1 column of its own"
+    parts = [cells.numbers(column, rows, cure) for column in columns]
     is_image = len(parts) == 1 and parts[0].dtype == np.uint8 and parts[0].ndim > 2
     return Observed(parts, parts[0] if is_image else cells.as_float32(columns, rows, parts))
+
+
+def by_column_name(layout: Layout, rows: TensorLike) -> TensorLike:
+    """A `DataFrame` as a batch, and a dict or a `Series` as one observation, in any order.
+
+    What has no names is returned as it is.
+    """
+    labels = {key(x): x for x in rows.keys() if isinstance(x, str)} if hasattr(rows, "keys") else {}  # noqa: SIM118
+    names, shape = layout.columns.get("observation"), layout.observation_space.shape
+    if not (labels and names):
+        return rows
+    if missing := tuple(repr(name) for name in names if key(name) not in labels):
+        raise ValueError(
+            f"The observations lack {listed(missing)}. This policy was trained on the columns "
+            f"{listed(names)}; give those, or an array in that order."
+        )
+    cells = [rows[labels[key(name)]] for name in names]
+    batch = [len(rows)] if hasattr(rows, "columns") else []
+    parts = [np.array(list(x) if batch else x, float if len(shape) == 1 else None) for x in cells]
+    return np.concatenate([x.reshape(*batch, -1, *shape[1:]) for x in parts], axis=len(batch))
 
 
 def check_precision(

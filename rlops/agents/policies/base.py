@@ -51,6 +51,7 @@ class Policy:
     _needs_mask = False
     _observes_mask = False
     _reward_scale: Callable[[], tf.Tensor] | None = None
+    _by_column_name: NetworkFunction | None = None
 
     def __init__(
         self,
@@ -69,7 +70,11 @@ class Policy:
     def env_action(
         self, observations: TensorLike, *more: TensorLike, **named: TensorLike
     ) -> TensorLike:
-        """As `act`, but gives only the action, as one of `action_space`, and any next state."""
+        """As `act`, but gives only the environment's action, and any next state.
+
+        The action is a tensor, or a nest of them, whose `numpy()` is a member of `action_space`.
+        A label from a table is a string tensor, whose `numpy()` is bytes.
+        """
         action, _, *state = self.act(observations, *more, **named)
         return (self._raw_action(action), *state) if state else self._raw_action(action)
 
@@ -141,6 +146,8 @@ class Policy:
 
     def _normalized_batch(self, observations: TensorLike) -> tuple[tf.Tensor, bool | tf.Tensor]:
         """A normalised batch, and whether one observation was given."""
+        if self._by_column_name is not None:
+            observations = self._by_column_name(observations)
         spec = self._declared_spec() or batching.guess_spec(observations, self.network)
         name = f"{type(self).__name__}: observations"
         batch, single = batching.as_batch(observations, spec, name)
@@ -200,11 +207,12 @@ def for_environment(
     needs_mask: bool,
     samples: bool,
     action_values: Sequence[int | str] | None = None,
+    by_column_name: NetworkFunction | None = None,
 ) -> _Policy:
     """A copy of an agent's `policy` that takes and gives the environment's own units.
 
     With `action_values`, all whole numbers or all labels, `env_action` gives `action_values[i]`
-    for the discrete action `i`.
+    for the discrete action `i`. `by_column_name` turns rows of a table into observations.
     """
     policy._spec = policy._spec or batching.item_spec(spec)
     policy, own = copy.copy(policy), policy.normalizer
@@ -212,6 +220,7 @@ def for_environment(
         policy.normalizer = normalizer if own is None else lambda batch: own(normalizer(batch))
     policy.action_space, policy.samples = action_space, samples
     policy.action_values = None if action_values is None else tuple(action_values)
+    policy._by_column_name = by_column_name
     policy._reward_scale, policy._needs_mask = reward_scale, needs_mask
     if needs_mask:
         policy._mask_size = sum(actions.choice_sizes(action_space))

@@ -88,7 +88,7 @@ class RunConfig:
     columns: dict[str, object] = _option(
         {}, dict, "the data's columns of a role, as in observation=temp,outside", flag="--column"
     )
-    actions: str | None = _option(None, str, "whether the data's are discrete or continuous")
+    actions: str | None = _option(None, str, "read the data's actions as discrete or continuous")
     init_from: str | None = _option(None, Path, "a run whose weights and settings to start from")
     preset: str | None = _option(None, str, f"a set of settings: {', '.join(PRESETS)}")
     settings: dict[str, object] = _option({}, dict, "changes to the hyperparameters", flag="--set")
@@ -111,8 +111,12 @@ class RunConfig:
     eval_every: int = _free(0, int, "steps between evaluations; by default steps / 20", 1)
     log_every: int = _free(0, int, "steps between rows of the logs, beside the evaluations'", 1)
     checkpoint_every: int = _free(0, int, "steps between checkpoints; by default --eval-every", 1)
-    eval_episodes: int = _free(20, int, "episodes in one; 0 turns evaluation off", 0, MOST_EPISODES)
-    eval_step_limit: int | None = _free(None, int, "steps at which its episodes count as ended", 1)
+    eval_episodes: int = _free(
+        20, int, "episodes in an evaluation, or 0 for none", 0, MOST_EPISODES
+    )
+    eval_step_limit: int | None = _free(
+        None, int, "steps after which an evaluation's episode ends", 1
+    )
     sample: bool = _free(False, bool, "judge, choose and export a stochastic policy as it samples")
     # With one, a damaged file or workers killed in mid-save would leave none to use.
     keep: int = _free(3, int, "checkpoints to keep", 2)

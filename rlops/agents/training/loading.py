@@ -158,7 +158,8 @@ def load_run(
       StorageError: the checkpoint of `step` is damaged, or a newer rlops wrote it.
     """
     checkpoint = RunDirectory(directory).chosen(step)
-    code, config = user_code.resolve(agent, env, network, eval_env), checkpoint.config
+    config = checkpoint.config
+    code = user_code.resolve(agent, env, network, eval_env, own=config.own_parts)
     if not config.env:
         code = code._replace(env=None, eval_env=code.eval_env or code.env)
     config = user_code.matched(code, config, ["agent", "env", "network"])

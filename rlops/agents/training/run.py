@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ import tensorflow as tf
 from rlops._core.storage import Metadata
 from rlops.agents.agent import Agent, AgentPolicy, OffPolicyAgent
 from rlops.agents.data import Layout, LoggedSteps
+from rlops.agents.data.observations import by_column_name
 from rlops.agents.environments import spaces
 from rlops.agents.environments.evaluation import DEFAULT_STEP_LIMIT, Evaluation
 from rlops.agents.environments.gym_vector import VectorEnvs
@@ -242,6 +244,7 @@ class Run:
             needs_mask=bool(agent.settings.action_masks),
             samples=samples,
             action_values=self.layout.action_values if self.layout else None,
+            by_column_name=functools.partial(by_column_name, self.layout) if self.layout else None,
         )
 
 

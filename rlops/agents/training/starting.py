@@ -111,6 +111,7 @@ def resumed_start(
     renamed: bool,
 ) -> Start:
     """Checks that a run goes on as it was, and reads its data again."""
+    code = user_code.resolve(*code, own=stored.own_parts)
     config = user_code.matched(code, stored, refuse_other_code=not renamed)
     config = config.resumed_with(choices, code.agent_class(config))
     if config.data_digest is None:

@@ -67,8 +67,13 @@ def resolve(
     env: EnvLike | None,
     network: NetworkLike | None,
     eval_env: EnvLike | None = None,
+    *,
+    own: Sequence[str] = (),
 ) -> UserCode:
-    """Imports what is given as `module:name`, and checks what kind of thing each part is."""
+    """Imports what is given as `module:name`, and checks what kind of thing each part is.
+
+    `own` has the roles that code filled in a stored run.
+    """
     if isinstance(agent, str):
         agent = _checked_agent(_imported("agent", agent)) if ":" in agent else agent.strip().lower()
     elif agent is not None:
@@ -81,11 +86,12 @@ def resolve(
         )
     if not (factory is None or callable(factory)):
         raise RunError(f"network must be a function; got {factory!r}.")
-    return UserCode(agent, _resolved_env("env", env), factory, _resolved_env("eval_env", eval_env))
+    env, eval_env = _resolved_env("env", env, own), _resolved_env("eval_env", eval_env, own)
+    return UserCode(agent, env, factory, eval_env)
 
 
-def _resolved_env(role: str, env: EnvLike | None) -> EnvLike | None:
-    if isinstance(env, str) and _names_a_function(env := env.strip()):
+def _resolved_env(role: str, env: EnvLike | None, own: Sequence[str]) -> EnvLike | None:
+    if isinstance(env, str) and _names_a_function(env := env.strip(), role in own):
         env = _imported(role, env)
     env = next(
         (k for k, kind in BY_ID.items() if type(env) is kind and vars(env) == vars(kind())), env
@@ -218,11 +224,11 @@ def _checked_agent(agent: object) -> AgentLike:
     return next((name for name in AGENTS if agent_class(name) is agent), agent)
 
 
-def _names_a_function(env: str) -> bool:
-    """`module:name` is Gymnasium's form for an id too, and an id comes first."""
+def _names_a_function(env: str, was_code: bool) -> bool:
+    """`module:name` is Gymnasium's form for an id too, which comes first unless a run had code."""
     module, colon, name = env.partition(":")
     found = bool(colon) and hasattr(_module("env", module), name)
-    return found and not any(spec.name == name for spec in gym.registry.values())
+    return found and (was_code or all(spec.name != name for spec in gym.registry.values()))
 
 
 def _imported(role: str, text: str) -> Callable:
