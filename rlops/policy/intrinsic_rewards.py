@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from rlops._core.checking.arguments import NON_NEGATIVE, POSITIVE, Data, Discount, Mask, Real
 from rlops._core.checking.checks import checked, current, require
+from rlops._core.checking.choices import check_choice
 from rlops._core.checking.scalars import check_count
 from rlops._core.interop import device
 from rlops._core.maths import guards
@@ -254,11 +255,7 @@ def feature_control_rewards(
     >>> feature_control_rewards([[[1.]], [[4.]], [[2.]]]).numpy().ravel()
     array([3., 2.], dtype=float32)
     """
-    if cumulant_type not in _CUMULANTS:
-        raise ValueError(
-            f"feature_control_rewards: cumulant_type must be one of {sorted(_CUMULANTS)}; "
-            f"got {cumulant_type!r}."
-        )
+    check_choice("cumulant_type", cumulant_type, _CUMULANTS)
     if (cumulant_type == "potential") != (pcontinues is not None):
         raise ValueError("feature_control_rewards: 'potential' and pcontinues go together.")
     after = (

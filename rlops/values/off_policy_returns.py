@@ -14,6 +14,7 @@ from rlops._core.checking.arguments import (
     Real,
 )
 from rlops._core.checking.checks import SEQUENCES, checked
+from rlops._core.checking.choices import check_choice
 from rlops._core.maths import guards
 from rlops._core.maths.limits import at_most
 from rlops._core.maths.selection import bootstrap, masked_product, maybe_stop_gradient, select
@@ -67,10 +68,7 @@ def trace_coefficients(
     >>> trace_coefficients([[.5, .1, 0.]], [[.25, .4, 0.]]).numpy()
     array([[1.  , 0.25, 0.  ]], dtype=float32)
     """
-    if method not in _CORRECTIONS:
-        raise ValueError(
-            f"trace_coefficients: method must be one of {sorted(_CORRECTIONS)}; got {method!r}."
-        )
+    check_choice("method", method, _CORRECTIONS)
     corrections = guards.by_element(_CORRECTIONS[method], pi_a_t, mu_a_t)
     return guards.by_element(masked_product, lambda_, corrections)
 
