@@ -29,6 +29,7 @@ from rlops._core.primitives.td import (
     action_td_loss,
     greedy_target,
     greedy_value,
+    loss_and_error,
     value_target,
 )
 from rlops._core.primitives.windows import lambda_return
@@ -76,6 +77,15 @@ def regress(
     target = tf.stop_gradient(target)
     loss, td_error = action_td_loss(q_tm1, target, a_tm1, huber_delta, argument="a_tm1")
     return LossOutput(loss, QExtra(target, td_error))
+
+
+def regress_critics(
+    q_values: tf.Tensor, target: tf.Tensor, huber_delta: tf.Tensor | None
+) -> LossOutput:
+    """The losses of `[N, B]` values, summed over the critics, with no gradient into `target`."""
+    target = tf.stop_gradient(target)
+    losses, td_errors = loss_and_error(q_values, target, huber_delta)
+    return LossOutput(tf.reduce_sum(losses, 0), QExtra(target, td_errors))
 
 
 @checked(TRANSITIONS, **_STEP, q_t="B A", legal_actions_mask_t=Mask("B A"))

@@ -1,6 +1,6 @@
 """Losses for learning from a fixed data set: conservative and implicit Q-learning.
 
-Critics are stacked on the first axis, `[N, B]`, as in `actor_critic_ops`.
+Critics are stacked on the first axis, `[N, B]`, as in `sac_critic_loss`.
 """
 
 from typing import NamedTuple
@@ -18,14 +18,14 @@ from rlops._core.checking.arguments import (
     Real,
 )
 from rlops._core.checking.checks import BATCHES, TRANSITIONS, checked
-from rlops._core.losses.critics import ensemble_td_loss, min_over_critics
+from rlops._core.losses.critics import min_over_critics
 from rlops._core.maths import guards
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.limits import at_most, nan_to_gradient
 from rlops._core.maths.logits import mask_illegal, soft_maximum, take_legal
 from rlops._core.maths.selection import bootstrap, masked_product, maybe_stop_gradient
 from rlops._core.types import LossOutput, TensorLike
-from rlops.action_value_ops import QExtra
+from rlops.action_value_ops import regress_critics
 from rlops.value_ops import TDExtra
 
 
@@ -240,8 +240,7 @@ def iql_critic_loss(
     >>> iql_critic_loss([[1.], [2.]], [1.], [.5], [4.]).loss.numpy()
     array([2.5], dtype=float32)
     """
-    loss, *extra = ensemble_td_loss(q_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
-    return LossOutput(loss, QExtra(*extra))
+    return regress_critics(q_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
 
 
 @checked(

@@ -16,14 +16,14 @@ from rlops._core.checking.checks import (
     in_network_type,
     require,
 )
-from rlops._core.losses.critics import ensemble_td_loss, min_over_critics
+from rlops._core.losses.critics import min_over_critics
 from rlops._core.maths import guards, random
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.limits import clip
 from rlops._core.maths.random import Seed
 from rlops._core.maths.selection import bootstrap, masked_product, select
 from rlops._core.types import LossOutput, TensorLike
-from rlops.action_value_ops import QExtra
+from rlops.action_value_ops import regress_critics
 
 
 class SACActorExtra(NamedTuple):
@@ -129,10 +129,7 @@ def td3_critic_loss(
     >>> td3_critic_loss([[1.], [2.]], [1.], [.5], [[6.], [4.]]).loss.numpy()
     array([2.5], dtype=float32)
     """
-    loss, *extra = ensemble_td_loss(
-        q_tm1, bootstrap(r_t, pcont_t, min_over_critics(q_t)), huber_delta
-    )
-    return LossOutput(loss, QExtra(*extra))
+    return regress_critics(q_tm1, bootstrap(r_t, pcont_t, min_over_critics(q_t)), huber_delta)
 
 
 @checked(BATCHES.but(td_error=1), **_CRITICS, log_probs_t="B", temperature=_SIZE)
@@ -172,8 +169,7 @@ def sac_critic_loss(
     array([4.], dtype=float32)
     """
     v_t = min_over_critics(q_t) - masked_product(temperature, log_probs_t)
-    loss, *extra = ensemble_td_loss(q_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
-    return LossOutput(loss, QExtra(*extra))
+    return regress_critics(q_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
 
 
 @checked(
@@ -230,8 +226,7 @@ def redq_critic_loss(
     left_out = tf.cast(shuffled, subset_size.dtype) >= subset_size
     lowest = min_over_critics(select(~left_out[:, None], q_t, np.inf))
     v_t = lowest - masked_product(temperature, log_probs_t)
-    loss, *extra = ensemble_td_loss(q_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
-    return LossOutput(loss, QExtra(*extra))
+    return regress_critics(q_tm1, bootstrap(r_t, pcont_t, v_t), huber_delta)
 
 
 @checked(BATCHES, log_probs="B", q_values="N B", temperature=_SIZE)

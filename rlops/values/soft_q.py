@@ -14,7 +14,7 @@ from rlops._core.checking.arguments import (
     Rule,
 )
 from rlops._core.checking.checks import BATCHES, TRANSITIONS, checked
-from rlops._core.losses.critics import ensemble_td_loss, min_over_critics
+from rlops._core.losses.critics import min_over_critics
 from rlops._core.maths import guards
 from rlops._core.maths.indexing import take
 from rlops._core.maths.limits import at_least
@@ -22,7 +22,7 @@ from rlops._core.maths.logits import mask_illegal, soft_maximum, take_legal
 from rlops._core.maths.selection import bootstrap, expectation, masked_product
 from rlops._core.primitives.policies import entropy
 from rlops._core.types import LossOutput, TensorLike
-from rlops.action_value_ops import QExtra, regress
+from rlops.action_value_ops import regress, regress_critics
 from rlops.policy.sac_td3 import SACActorExtra, sac_temperature_loss
 
 _STEP = {
@@ -201,8 +201,7 @@ def discrete_sac_critic_loss(
     """
     after = _assess(_next(logits_t, pcont_t, legal_actions_mask_t), q_t)
     target = bootstrap(r_t, pcont_t, after.value + temperature * after.entropy)
-    loss, *extra = ensemble_td_loss(take(q_tm1, a_tm1, "a_tm1"), target, huber_delta)
-    return LossOutput(loss, QExtra(*extra))
+    return regress_critics(take(q_tm1, a_tm1, "a_tm1"), target, huber_delta)
 
 
 @checked(

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from rlops._core.maths import guards
 from rlops._core.maths.selection import masked_product_value, select
-from rlops._core.primitives.td import loss_and_error
 
 
 def min_over_critics(q_values: tf.Tensor) -> tf.Tensor:
@@ -19,12 +18,3 @@ def min_over_critics(q_values: tf.Tensor) -> tf.Tensor:
     return smallest + guards.by_element(
         functools.partial(masked_product_value, nan_or_zero), tf.reduce_sum(q_values, 0)
     )
-
-
-def ensemble_td_loss(
-    q_values: tf.Tensor, target: tf.Tensor, huber_delta: tf.Tensor | None
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The TD losses of `[N, B]` values summed over critics, the fixed target, and the errors."""
-    target = tf.stop_gradient(target)
-    losses, errors = loss_and_error(q_values, target, huber_delta)
-    return tf.reduce_sum(losses, 0), target, errors
