@@ -146,16 +146,15 @@ def retrace_from_importance_weights(
     >>> retrace_from_importance_weights([[0.], [0.]], x, x, x, x, [4.]).qs.numpy().ravel()
     array([6., 5.], dtype=float32)
     """
-    like, steps = q_values, (log_rhos, discounts, rewards, q_values)
-    if like.shape.rank == 2:
-        following = successor_values(values, bootstrap_value, truncated, next_values)
-        return _returns(log_rhos, discounts, rewards, q_values, following, lambda_, truncated)
-    lambda_ = tf.broadcast_to(lambda_, tf.shape(like)[:2])
-    values, lambda_, truncated, next_values = (
-        x if x is None else to_columns(x, like) for x in (values, lambda_, truncated, next_values)
-    )
-    following = successor_values(values, tf.reshape(bootstrap_value, [-1]), truncated, next_values)
-    log_rhos, discounts, rewards, q_values = (to_columns(x, like) for x in steps)
+    like = q_values
+    if like.shape.rank != 2:
+        lambda_ = tf.broadcast_to(lambda_, tf.shape(like)[:2])
+        steps = log_rhos, discounts, rewards, q_values, values, lambda_, truncated, next_values
+        log_rhos, discounts, rewards, q_values, values, lambda_, truncated, next_values = (
+            x if x is None else to_columns(x, like) for x in steps
+        )
+        bootstrap_value = tf.reshape(bootstrap_value, [-1])
+    following = successor_values(values, bootstrap_value, truncated, next_values)
     columns = _returns(log_rhos, discounts, rewards, q_values, following, lambda_, truncated)
     return QTraceReturns(*(from_columns(x, like) for x in columns))
 
