@@ -37,7 +37,7 @@ def check(env: TensorEnv) -> None:
 def played_and_checked(env: TensorEnv) -> Transition:
     """Random steps in NumPy, once they have passed all of `check` but the bounds of floats."""
     name, carry = type(env).__name__, start(env, _COPIES, 0)
-    actions = _random_actions(env, carry)
+    actions = _random_actions(env)
     _check_reset(env, carry)
 
     def act(carry: Carry, t: tf.Tensor, seed: tf.Tensor) -> tuple[Nest, tf.Tensor, Nest]:
@@ -104,7 +104,7 @@ def _check_step(env: TensorEnv, carry: Carry, action: Nest) -> None:
         raise ValueError(f"{name} gives all copies the same draw. Draw one for each.")
 
 
-def _random_actions(env: TensorEnv, carry: Carry) -> Nest:
+def _random_actions(env: TensorEnv) -> Nest:
     def draw(space: spaces.Space) -> tf.Tensor:
         space = copy.deepcopy(space)
         space.seed(0)

@@ -120,9 +120,7 @@ def reinforce_plus_plus_advantages(
            [-1.,  1.]], dtype=float32)
     """
     returns = accumulate(select(mask, rewards), select(mask, discount * tf.ones_like(rewards), 1))
-    advantages = statistics.standardize(
-        returns, mask, epsilon, ignore_rounding=True, across_replicas=across_replicas
-    )
+    advantages = statistics.standardize(returns, mask, epsilon, across_replicas=across_replicas)
     return tf.stop_gradient(advantages)
 
 

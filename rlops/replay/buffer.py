@@ -578,7 +578,10 @@ class ReplayBuffer:
         """Writes everything to one file, atomically. A loaded buffer draws the same batches."""
         graphs.refuse_if_traced("save", graphs.WRITE_CURE)
         with self._gate.lock:
-            files.save(path, self._KIND, *self.state())
+            arrays, metadata = self.state()
+            storage.save_arrays(
+                path, arrays, kind=self._KIND, version=files.FORMAT_VERSION, metadata=metadata
+            )
 
     @classmethod
     def load(cls: type[_Buffer], path: storage.PathLike) -> _Buffer:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-import numpy as np
-
 from rlops._core import storage
 from rlops.replay.restoring import SavedArray
 from rlops.replay.table import COLUMNS, CUTS, FRAMES
@@ -18,13 +16,6 @@ _Buffer = TypeVar("_Buffer")
 def holds_rows(name: str) -> bool:
     """Whether an array of `state()` grows with the buffer, and is best given to it unread."""
     return name.startswith((COLUMNS, FRAMES)) or name in (CUTS, "shares")
-
-
-def save(
-    path: storage.PathLike, kind: str, arrays: Mapping[str, np.ndarray], metadata: storage.Metadata
-) -> None:
-    """Writes a buffer's `state()`."""
-    storage.save_arrays(path, arrays, kind=kind, version=FORMAT_VERSION, metadata=metadata)
 
 
 def load(

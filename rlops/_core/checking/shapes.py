@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rlops._core.interop.private import hide_from_autograph, inside_xla
+from rlops._core.interop.private import hide_from_autograph, inside_xla, static_shape
 
 StaticShape = tuple[int | None, ...]
 
@@ -148,8 +148,7 @@ class Sizes:
     @hide_from_autograph
     def check(self, argument: str, text: str, tensor: tf.Tensor) -> tf.Tensor:
         """Both checks, for a tensor that is no argument of a `checked` function."""
-        shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
-        self.check_static(argument, text, shape)
+        self.check_static(argument, text, static_shape(tensor))
         return self.check_dynamic(argument, text, tensor)
 
     def check_static(self, argument: str, text: str, shape: StaticShape | None) -> None:
@@ -167,7 +166,7 @@ class Sizes:
 
     def check_dynamic(self, argument: str, text: str, tensor: tf.Tensor) -> tf.Tensor:
         """Returns the tensor behind a run-time check of whatever `check_static` could not see."""
-        static = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
+        static = static_shape(tensor)
         options = [o for o in parse(text) if static is None or self._admits(o, static)]
         if static is not None and all(self._settled(option, static) for option in options):
             return tensor
