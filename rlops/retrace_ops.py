@@ -4,13 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rlops._core.checking.arguments import (
-    HUBER_DELTA,
-    LAMBDA,
-    Index,
-    KernelDiscount,
-    Mask,
-)
+from rlops._core.checking.arguments import HUBER_DELTA, LAMBDA, Index, KernelDiscount, Mask
 from rlops._core.checking.checks import SEQUENCES, checked
 from rlops._core.primitives.returns import retrace_target
 from rlops._core.primitives.td import action_td_loss

@@ -4,14 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rlops._core.checking.arguments import (
-    LAMBDA,
-    NON_NEGATIVE,
-    Index,
-    KernelDiscount,
-    Mask,
-    Real,
-)
+from rlops._core.checking.arguments import LAMBDA, NON_NEGATIVE, Index, KernelDiscount, Mask, Real
 from rlops._core.checking.checks import SEQUENCES, checked
 from rlops._core.maths.axes import from_columns, to_columns
 from rlops._core.maths.selection import masked_product

@@ -11,12 +11,7 @@ from rlops._core.checking.precision import refuse_half_statistic
 from rlops._core.maths import guards
 from rlops._core.maths.limits import at_least, clip, nan_to_gradient, times_exp
 from rlops._core.maths.selection import masked_product, maybe_stop_gradient, select
-from rlops._core.primitives.surrogate import (
-    is_outside,
-    pessimistic,
-    ratio_statistics,
-    surrogate,
-)
+from rlops._core.primitives.surrogate import is_outside, pessimistic, ratio_statistics, surrogate
 from rlops._core.types import LossOutput, TensorLike
 
 

@@ -10,12 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core.checking.arguments import HUBER_DELTA, NON_NEGATIVE, STEP_COUNT, Discount, Real
-from rlops._core.checking.checks import (
-    BATCHES,
-    checked,
-    in_network_type,
-    require,
-)
+from rlops._core.checking.checks import BATCHES, checked, in_network_type, require
 from rlops._core.losses.critics import min_over_critics
 from rlops._core.maths import guards, random
 from rlops._core.maths.axes import axis_size
