@@ -21,8 +21,6 @@ NestLike: TypeAlias = "ArrayLike | Mapping[Any, NestLike] | tuple[NestLike, ...]
 Nest: TypeAlias = "np.ndarray | Any"
 
 _CONTAINERS = {kind.__name__: kind for kind in (dict, collections.OrderedDict, tuple)}
-# Copying, pickling and saving a nest all recurse, several calls to a level.
-_MOST_LEVELS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,23 +115,18 @@ class Branch:
 Structure: TypeAlias = Leaf | Branch
 
 
-def structure_of(path: str, value: NestLike, *, level: int = 0) -> Structure:
+def structure_of(path: str, value: NestLike, *, outermost: bool = True) -> Structure:
     """The structure that `value` sets for all later values of a field."""
     items = _items(value)
-    if items is None or (isinstance(value, tuple) and _is_one_array(value, not level)):
+    if items is None or (isinstance(value, tuple) and _is_one_array(value, outermost)):
         return Leaf(path)
-    if level == _MOST_LEVELS:
-        raise ValueError(
-            f"{path[:40]}... is nested more than {_MOST_LEVELS} levels deep, the most that a "
-            "buffer stores. Flatten it."
-        )
     if not any(all(isinstance(key, kind) for key in items) for kind in (str, int)):
         raise ValueError(f"{path} must have only strings or only ints as keys; got {list(items)}.")
     container: type = type(value)
     if not hasattr(container, "_fields") and container is not collections.OrderedDict:
         container = tuple if isinstance(value, tuple) else dict
     children = {
-        key: structure_of(_child_path(path, container, key), item, level=level + 1)
+        key: structure_of(_child_path(path, container, key), item, outermost=False)
         for key, item in items.items()
     }
     return Branch(path, container, children)

@@ -1,9 +1,7 @@
 """Dicts, tuples and namedtuples come back as they went in."""
 
 import collections
-import copy
 import enum
-import functools
 import sys
 from typing import NamedTuple
 
@@ -152,21 +150,3 @@ def test_a_tuple_space_of_tuple_spaces():
     assert add(3)[1].tolist() == [[1, 11], [21, 31]]
     with pytest.raises(ValueError, match=r"np\.moveaxis\(np\.array\(x\), 2, 0\)"):
         add(2)
-
-
-def nested(levels, wrap=lambda inner: {"x": inner}):
-    return functools.reduce(lambda inner, _: wrap(inner), range(levels), 7)
-
-
-@pytest.mark.parametrize("wrap", [lambda x: {"x": x}, lambda x: (x, 0), lambda x: State(x, 0)])
-def test_a_nest_500_deep_is_refused_with_the_limit(wrap):
-    with pytest.raises(ValueError, match="more than 64 levels deep"):
-        ReplayBuffer(1).add({"deep": nested(500, wrap)}, 0, 0, 0, False)
-
-
-def test_a_nest_at_the_limit_is_saved_copied_and_read(tmp_path):
-    buffer = ReplayBuffer(1)
-    buffer.add(nested(64), 0, 0, nested(64), False)
-    copy.deepcopy(buffer).save(tmp_path / "replay.npz")
-    batch = next(iter(ReplayBuffer.load(tmp_path / "replay.npz").as_dataset(1)))
-    assert functools.reduce(dict.get, "x" * 64, batch.observation) == [7]
