@@ -85,15 +85,12 @@ class TensorReplayBuffer(tf.Module):
             "next_observation": observation,
             "extras": as_specs(dict(extras_spec or {}), "extras"),
             "action": as_specs(action_spec, "action"),
-        }
-        self._specs = specs.items  # A module would take apart and track a dict that it held.
-        fields = specs | {
             "reward": tf.TensorSpec([]),
             "terminated": flag,
             "truncated": flag,
-            AFTER_CUT: flag,
         }
-        self._table = TensorTable(fields, self.capacity)
+        self._specs = specs.items  # A module would take apart and track a dict that it held.
+        self._table = TensorTable(specs | {AFTER_CUT: flag}, self.capacity)
         self._last_observation = [
             tf.Variable(
                 tf.zeros([self.num_envs, *x.shape], _on_any_device(x.dtype)), trainable=False

@@ -48,8 +48,6 @@ def conformed(
             exact.append((name, spec, tf.reduce_all(tf.equal(tf.cast(typed, x.dtype), x))))
         return typed if len(leading) == 2 else typed[None]
 
-    flag = tf.TensorSpec([], tf.bool)
-    specs = {"reward": tf.TensorSpec([]), "terminated": flag, "truncated": flag, **specs}
     rows = {name: convert(fields[name], spec, name) for name, spec in specs.items()}
     for name, spec, holds in exact:
         rows["reward"] = require(holds, rows["reward"], name, f"must fit into {spec.dtype.name}")
