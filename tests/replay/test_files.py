@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from rlops import replay
 from rlops._core import storage
@@ -102,6 +103,52 @@ def test_format_2():
     assert batch.observation["x"][:, :, 8].tolist() == [[t, t + 1] for t in range(1, 7)]
     assert batch.next_observation["x"][:, 0, 0].tolist() == [3, 4, 5, 6, 7, 7]
     assert batch.reward.tolist() == [3, 5, 7, 9, 11, 6]
+
+
+def test_format_3_of_the_replay_buffer():
+    """`stacks(4, frame_stack=2)`, and after a cut the steps 10 and 11. Priorities 1 to 6."""
+    buffer = replay.ReplayBuffer.load(FIXTURES / "replay_buffer_v3.npz")
+    with pytest.warns(RuntimeWarning, match="Some steps do not begin"):
+        batch = buffer.get(buffer.keys(), n_step=2, discount=1)
+    assert batch.observation["x"][:, :, 8].tolist() == [[t, t + 1] for t in (0, 1, 2, 3, 10, 11)]
+    assert batch.next_observation["x"][:, 0, 0].tolist() == [2, 3, 4, 4, 12, 12]
+    assert batch.reward.tolist() == [0 + 1, 1 + 2, 2 + 3, 3, 10 + 11, 11]
+    np.testing.assert_allclose(np.bincount(buffer.sample(210).keys), range(10, 70, 10), atol=1)
+
+
+def test_format_3_of_the_q_value_buffer():
+    """Q-values [1, 2] and action 0 throughout. Reward 5, a cut, then 0 and 8 and termination."""
+    buffer = replay.QValueBuffer.load(FIXTURES / "q_value_buffer_v3.npz")
+    with pytest.warns(RuntimeWarning, match="Some steps do not begin"):
+        buffer.update_all_q_values(discount=0.5)
+    assert buffer.q_values.tolist() == [[1, 2], [0 + 0.5 * 8, 2], [8, 2]]
+
+
+def test_format_3_of_the_hindsight_buffer():
+    """Steps reach 1 and 2, and after a cut 11 and 14. Each gets its episode's final goal."""
+    buffer = replay.HindsightReplayBuffer.load(
+        FIXTURES / "hindsight_buffer_v3.npz", lambda achieved, goal, _: (achieved - goal)[:, 0]
+    )
+    with pytest.warns(RuntimeWarning, match="Some steps do not begin"):
+        batch = buffer.sample(4, replace=False)
+    assert batch.reward[batch.keys.argsort()].tolist() == [1 - 2, 0, 11 - 14, 0]
+
+
+def test_format_1_of_the_tensor_buffer():
+    """Steps 0 to 3, a cut, and step 10, in a ring of 4. Step t has t in every field."""
+    observation = {"count": tf.TensorSpec([], tf.int32), "image": tf.TensorSpec([9, 9], tf.uint8)}
+    buffer = replay.TensorReplayBuffer(
+        observation, tf.TensorSpec([]), 4, priority_exponent=1, extras_spec={"x": tf.TensorSpec([])}
+    )
+    with np.load(FIXTURES / "tensor_buffer_v1.npz") as state:
+        buffer.load_state(state)
+    batch, steps = buffer.get([1, 2, 3, 4], n_step=2, discount=1), [1, 2, 3, 10]
+    for field in batch.observation["count"], batch.action, batch.extras["x"]:
+        np.testing.assert_array_equal(field, steps)
+    np.testing.assert_array_equal(batch.next_observation["image"][:, 8, 8], [3, 4, 4, 11])
+    np.testing.assert_array_equal(batch.reward, [1 + 2, 2 + 3, 3, 10])
+    drawn = buffer.sample(200)  # Its priority is t too.
+    np.testing.assert_allclose(drawn.weights, 1 / drawn.action, 1e-5)
 
 
 @pytest.mark.parametrize(
