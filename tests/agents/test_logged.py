@@ -229,7 +229,7 @@ def test_a_policy_finds_its_columns_by_name(tmp_path):
     table = pd.DataFrame(dict(Temp=rng.normal(size=40), wind=list(rng.normal(size=(40, 2)))))
     table = table.assign(action=rng.integers(2, size=40), reward=1.0, terminated=True)
     columns = {"observation": ["Temp", "wind"]}
-    policy = short_run(tmp_path, agent="cql", data=table, columns=columns).policy
+    policy = short_run(tmp_path, "cql", None, data=table, columns=columns).policy
     in_order = np.column_stack([table["Temp"], np.stack(table["wind"])])
     expected = policy.act(in_order).q_values.numpy()
 

@@ -99,7 +99,7 @@ def assign_roles(table: Table, names: Names, trained: Names) -> Roles:
             roles[role] = found
     if missing := [role for role in _REQUIRED if not roles.get(role)]:
         raise RunError(
-            f"{table.source} has no {' or '.join(missing)} column; name it with "
+            f"{table.source} has no {' column and no '.join(missing)} column; pass "
             f"{' '.join(f'--column {role}=NAME' for role in missing)}. "
             f"Its columns are {_names(table.columns)}"
         )
