@@ -227,7 +227,7 @@ def test_what_does_not_go_together_is_refused_and_leaves_no_file(tmp_path, optio
 def test_a_policy_finds_its_columns_by_name(tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(dict(Temp=rng.normal(size=40), wind=list(rng.normal(size=(40, 2)))))
-    table = table.assign(action=rng.integers(2, size=40), reward=1.0, terminated=True)
+    table = table.assign(episode=range(40), action=[0, 1] * 20, reward=1.0, terminated=True)
     columns = {"observation": ["Temp", "wind"]}
     policy = short_run(tmp_path, "cql", None, data=table, columns=columns).policy
     in_order = np.column_stack([table["Temp"], np.stack(table["wind"])])
