@@ -7,10 +7,10 @@ DEPTH ?= 10
 NAME = compare
 
 UV = .venv/bin/uv
-RUN = $(UV) run --locked
+RUN = $(UV) run --frozen
 PYTEST = python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 TOOLS = $(abspath .venv-tools)
-WITH_TOOLS = NVCC="$(TOOLS)/bin/nvcc" BAZEL="env JAVA_HOME=$(TOOLS)/lib/jvm $(TOOLS)/bin/bazel"
+WITH_TOOLS = NVCC="$(TOOLS)/bin/nvcc" BAZEL="env 'JAVA_HOME=$(TOOLS)/lib/jvm' '$(TOOLS)/bin/bazel'"
 
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 # Without cached bytecode, every process would compile TensorFlow anew.
@@ -24,6 +24,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 $(UV):
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Set PYTHON to 3.10 or later.")'
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet "uv~=0.13.15"
 
@@ -42,7 +43,7 @@ demo: $(UV) native ## Train C51 on CartPole; SEED=0
 test: $(UV) native ## Run the quick tests; ARGS= goes to pytest
 	$(RUN) $(PYTEST) $(ARGS)
 
-test-deep: $(UV) native .venv-tools/bin/nvcc ## Run the deep and slow tests too; needs micromamba and hours
+test-deep: $(UV) native .venv-tools/bin/nvcc ## Run the deep and slow tests too; needs Linux, micromamba and hours
 	$(WITH_TOOLS) RLOPS_TEST_DEPTH=$(DEPTH) $(RUN) $(PYTEST) -m "not release" $(ARGS)
 
 test-cuda: ## On a GPU: compare CUDA with CPU, sanitize and time; needs nvcc but no TensorFlow
@@ -58,6 +59,7 @@ test-wheels: $(UV) .venv-tools/bin/nvcc ## Build dist/, and install and test eac
 	$(WITH_TOOLS) $(RUN) --group wheels python -m pytest tests/packaging -m release $(ARGS)
 
 lint: $(UV) ## Check style, types and the order of imports
+	$(UV) lock --check
 	$(RUN) ruff format --check .
 	$(RUN) ruff check .
 	$(RUN) mypy

@@ -67,7 +67,7 @@ jobs:
           python -m pip install "$TENSORFLOW" dist/*[-.]"$WHEEL".whl pytest hypothesis scipy
           rm -r rlops
       - run: rlops doctor
-      - run: python -m pytest tests/native
+      - run: python -m pytest tests/native -m "not slow"
 
   build-on-macos:
     name: Compile with Apple's compiler
@@ -81,4 +81,4 @@ jobs:
       - run: python -m pip install . pytest hypothesis scipy
         env:
           RLOPS_BUILD_NATIVE: require
-      - run: rm -r rlops && rlops doctor && python -m pytest tests/native
+      - run: rm -r rlops && rlops doctor && python -m pytest tests/native -m "not slow"

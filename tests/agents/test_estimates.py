@@ -340,7 +340,6 @@ def test_a_holdout_environment(lever_run, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["returns"] == [2.5] * 20
 
 
-@pytest.mark.deep
 def test_a_run_that_learned_from_a_table(tmp_path, no_export):
     """The holdout has its columns in another order, and lacks the first of the run's actions."""
     columns = lever_table()

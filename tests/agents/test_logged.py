@@ -10,6 +10,8 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 
 from rlops import agents, cli
+from rlops.agents.data.logged_steps import Layout
+from rlops.agents.data.observations import by_column_name
 from rlops.agents.policies.base import Policy
 from tests.agents.fakes import Scripted, assert_resumes_bit_for_bit, short_run
 
@@ -238,5 +240,19 @@ def test_a_policy_finds_its_columns_by_name(tmp_path):
     np.testing.assert_array_equal(policy.act(pd.DataFrame(in_order)).q_values, expected)
     for row in shuffled.iloc[3], dict(shuffled.iloc[3]):
         np.testing.assert_allclose(policy.act(row).q_values, expected[3], atol=1e-5)
-    with pytest.raises(ValueError, match=r"lack 'Temp'.*columns Temp, wind"):
+    with pytest.raises(ValueError, match=r"0 columns named 'Temp'.*on Temp, wind"):
         policy.act(table.rename(columns={"Temp": "heat"}))
+    np.testing.assert_array_equal(policy.act(table.assign(temp=9.0)).q_values, expected)
+    with pytest.raises(ValueError, match="2 columns named 'Temp'"):
+        policy.act(shuffled.assign(TEMP=9.0))
+
+
+def test_columns_that_are_numbered_or_differ_in_case_are_told_apart():
+    def read(names, row):
+        space = Box(-9, 9, (2,))
+        return by_column_name(Layout(space, space, columns={"observation": names}), row).tolist()
+
+    assert read(("1", "0"), pd.DataFrame([[5, 6]])) == [[6, 5]]
+    assert read(("v", "V"), {"V": 5, "v": 6}) == [6, 5]
+    with pytest.raises(ValueError, match="0 columns named 'V'"):
+        read(("v", "V"), {"v": 6})

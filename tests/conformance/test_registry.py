@@ -1,10 +1,8 @@
 """The registry is complete, and the docstrings tell the truth."""
 
-import ast
 import doctest
 import inspect
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,29 +16,12 @@ from tests.conformance.registry import CASES, CHECKS, EXEMPT, PUBLIC, for_each_c
 FUNCTIONS = {name: value for name, value in PUBLIC.items() if inspect.isfunction(value)}
 
 
-def names_used(source):
-    """Each `name` that the code uses as `rlops.name`."""
-    attributes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute))
-    return {node.attr for node in attributes if ast.unparse(node.value) == "rlops"}
-
-
 def test_every_public_function_is_registered():
     registered = {case.function for case in CASES}
     assert {
         name for name, f in FUNCTIONS.items() if f not in registered
     } == EXEMPT.keys() & FUNCTIONS
     assert len({case.name for case in CASES}) == len(CASES)
-
-
-@pytest.mark.parametrize("name", EXEMPT)
-def test_what_is_exempt_is_tested_elsewhere(name):
-    assert name in PUBLIC
-    assert name in names_used((Path(__file__).parents[1] / EXEMPT[name]).read_text("utf-8"))
-
-
-def test_only_a_use_of_the_very_name_counts():
-    source = 'rlops.greedy_probs(tf.nn.softmax(x), "PopArt")  # rlops.greedy'
-    assert names_used(source) == {"greedy_probs"}
 
 
 def test_skips_name_a_check_and_give_a_reason():

@@ -9,7 +9,7 @@ import rlops
 from tests.docs.pages import ROOT, needs_docs
 
 pytestmark = needs_docs
-pytest.importorskip("mkdocs", reason="needs the docs extra")
+pytest.importorskip("mkdocs", reason="needs MkDocs")
 
 
 def build(directory, markdown):

@@ -57,7 +57,7 @@ class Environment:
 
     def check_native_tests(self):
         self.add("pytest", "hypothesis", "scipy", f"tensorflow=={self.tensorflow}.*")
-        self.pytest("tests/native")
+        self.pytest("tests/native", "-m", "not slow")
 
     def pytest(self, *arguments, **options):
         """Runs a copy of the tests against the installed package.

@@ -8,8 +8,6 @@ import tensorflow as tf
 
 from rlops.replay import BufferClosedError, RateLimit, RemoteReplayBuffer, ReplayBuffer
 
-pytestmark = pytest.mark.deep
-
 ray = pytest.importorskip("ray", reason="Ray needs Python 3.11, and has no wheel for Intel Macs")
 
 
@@ -61,6 +59,7 @@ def test_it_answers_as_a_local_buffer(tmp_path):
         tf.function(lambda: remote.sample(1))()
 
 
+@pytest.mark.deep
 def test_a_rate_limit_holds_a_writer_and_closing_frees_it():
     limit = RateLimit(min_size=4, samples_per_insert=2, error_buffer=4)
     buffer, errors = RemoteReplayBuffer(ReplayBuffer(1000, rate_limit=limit)), []
@@ -80,6 +79,7 @@ def test_a_rate_limit_holds_a_writer_and_closing_frees_it():
     assert 4 + (36 - 4) / 2 <= len(buffer) <= 4 + (40 + 4) / 2 + 1
 
 
+@pytest.mark.deep
 def test_a_writer_keeps_its_steps_through_a_timeout_and_yields_to_a_newer_one():
     limit = RateLimit(samples_per_insert=1, timeout=0)
     buffer = RemoteReplayBuffer(ReplayBuffer(9, rate_limit=limit))

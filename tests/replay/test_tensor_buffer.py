@@ -91,7 +91,6 @@ def test_the_same_keys_give_the_same_batches(length, mode):
         assert_same(batch, read_sequences(theirs._table, keys, None, 0.5, *shape))
 
 
-@pytest.mark.deep
 @pytest.mark.parametrize("length", [8, 20, 21, 25])
 def test_priorities_set_the_odds_and_the_weights(length):
     ours, theirs = both(length, priority_exponent=0.5)

@@ -146,7 +146,6 @@ def model_of_every_layer(dtype):
     return keras.Model([steps, is_first, taus], x)
 
 
-@pytest.mark.deep
 @pytest.mark.parametrize("dtype", ["float32", "mixed_bfloat16", "mixed_float16"])
 def test_saving_xla_and_mixed_precision(dtype, tmp_path):
     inputs = [tf.constant(x) for x in (STEPS, IS_FIRST, TAUS[:2])]

@@ -51,16 +51,20 @@ def by_column_name(layout: Layout, rows: TensorLike) -> TensorLike:
 
     What has no names is returned as it is.
     """
-    labels = {key(x): x for x in rows.keys() if isinstance(x, str)} if hasattr(rows, "keys") else {}  # noqa: SIM118
     names, shape = layout.columns.get("observation"), layout.observation_space.shape
-    if not (labels and names):
+    labels = list(rows.keys()) if hasattr(rows, "keys") else []
+    if not names or not any(isinstance(x, str) or str(x) in names for x in labels):
         return rows
-    if missing := tuple(repr(name) for name in names if key(name) not in labels):
-        raise ValueError(
-            f"The observations lack {listed(missing)}. This policy was trained on the columns "
-            f"{listed(names)}; give those, or an array in that order."
-        )
-    cells = [rows[labels[key(name)]] for name in names]
+    cells = []
+    for name in names:
+        found = [x for x in labels if str(x) == name]
+        found = found or [x for x in labels if key(str(x)) == key(name) and str(x) not in names]
+        if len(found) != 1:
+            raise ValueError(
+                f"The observations have {len(found)} columns named {name!r}. This policy was "
+                f"trained on {listed(names)}; give each once, or an array in that order."
+            )
+        cells.append(rows[found[0]])
     batch = [len(rows)] if hasattr(rows, "columns") else []
     parts = [np.array(list(x) if batch else x, float if len(shape) == 1 else None) for x in cells]
     return np.concatenate([x.reshape(*batch, -1, *shape[1:]) for x in parts], axis=len(batch))

@@ -72,8 +72,8 @@ class Policy:
     ) -> TensorLike:
         """As `act`, but gives only the environment's action, and any next state.
 
-        The action is a tensor, or a nest of them, whose `numpy()` is a member of `action_space`.
-        A label from a table is a string tensor, whose `numpy()` is bytes.
+        The action is a tensor, or a dict or tuple of them, so call `numpy()` on each. After
+        training from a table it is the logged value, and a label's `numpy()` is bytes.
         """
         action, _, *state = self.act(observations, *more, **named)
         return (self._raw_action(action), *state) if state else self._raw_action(action)
