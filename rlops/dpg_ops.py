@@ -7,6 +7,7 @@ import tensorflow as tf
 from rlops._core.checking.arguments import POSITIVE, Real
 from rlops._core.checking.checks import checked, current, in_network_type
 from rlops._core.interop import private
+from rlops._core.interop.negation import negated
 from rlops._core.interop.variables import unwrap
 from rlops._core.maths import guards
 from rlops._core.maths.limits import clip
@@ -70,7 +71,9 @@ def _clipped(dqda: tf.Tensor, limit: tf.Tensor | None, by_norm: bool) -> tf.Tens
     scaled = dqda / largest
     squares = tf.reduce_sum(tf.square(scaled), -1, keepdims=True)
     within = squares <= tf.square(limit / largest)
-    return tf.where(within, dqda, limit * scaled * tf.math.rsqrt(select(~within, squares, 1)))
+    return tf.where(
+        within, dqda, limit * scaled * tf.math.rsqrt(select(negated(within), squares, 1))
+    )
 
 
 def _surrogate(actions: tf.Tensor, dqda: tf.Tensor) -> tf.Tensor:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from rlops._core.checking.arguments import NON_NEGATIVE, Data, Length, Mask, Real
 from rlops._core.checking.checks import checked, in_network_type, require
+from rlops._core.interop.negation import negated
 from rlops._core.maths import replicas, statistics
 from rlops._core.maths.indexing import require_lengths, steps_within
 from rlops._core.maths.logits import mask_illegal
@@ -96,7 +97,7 @@ def weighted_mean(
     2.0
     """
     weights = select(mask, weights)
-    weights = require(~(weights < 0), weights, "weights", NON_NEGATIVE.text)
+    weights = require(negated(weights < 0), weights, "weights", NON_NEGATIVE.text)
     return _mean(masked_product(tf.stop_gradient(weights), x), mask, axis, across_replicas)
 
 

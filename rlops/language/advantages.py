@@ -7,6 +7,7 @@ import tensorflow as tf
 from rlops._core.checking.arguments import LAMBDA, NON_NEGATIVE, POSITIVE, UNIT, Mask, Real
 from rlops._core.checking.checks import checked
 from rlops._core.checking.choices import check_choice
+from rlops._core.interop.negation import negated
 from rlops._core.losses.tokens import tokens_follow
 from rlops._core.maths import statistics
 from rlops._core.maths.limits import at_most
@@ -210,5 +211,5 @@ def truncated_importance_weights(
     if level == "sequence":
         log_ratio = tf.reduce_sum(log_ratio, 0) + tf.zeros_like(log_ratio)
     ratio = tf.exp(log_ratio)
-    weights = select(~(ratio > max_weight) if drop else None, at_most(ratio, max_weight))
+    weights = select(negated(ratio > max_weight) if drop else None, at_most(ratio, max_weight))
     return tf.stop_gradient(select(mask, weights))

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from rlops._core.checking.arguments import NON_NEGATIVE, POSITIVE, UNIT, Mask, Real, Rule
 from rlops._core.checking.checks import checked, require
+from rlops._core.interop.negation import negated
 from rlops._core.maths import guards
 from rlops._core.maths.limits import at_least
 from rlops._core.maths.selection import masked_product, select
@@ -63,7 +64,7 @@ def _per_token(log_probs: tf.Tensor, lengths: tf.Tensor, used: tf.Tensor) -> tf.
 
 def _log_odds(log_probs: tf.Tensor, argument: str) -> tf.Tensor:
     """`log(p / (1 − p))`, where a `p` that has rounded to 1 counts as float32's last below it."""
-    log_probs = require(~(log_probs > 0), log_probs, argument, "must not be positive")
+    log_probs = require(negated(log_probs > 0), log_probs, argument, "must not be positive")
     log_probs -= 2.0**-24 * tf.cast(tf.equal(log_probs, 0), log_probs.dtype)
     return log_probs - guards.by_element(lambda x: tf.math.log(-tf.math.expm1(x)), log_probs)
 

@@ -10,6 +10,7 @@ from rlops._core.checking.checks import checked, current, require
 from rlops._core.checking.choices import check_choice
 from rlops._core.checking.scalars import check_count
 from rlops._core.interop import device
+from rlops._core.interop.negation import negated
 from rlops._core.maths import guards
 from rlops._core.maths.axes import axis_size
 from rlops._core.maths.limits import at_least
@@ -211,7 +212,7 @@ def episodic_memory_intrinsic_rewards(
     mean = tf.cast(total / tf.cast(tf.maximum(number, 1), tf.float64), distances.dtype)
     relative = at_least(distances / select(tf.not_equal(mean, 0), mean, 1) - cluster_distance, 0.0)
     similarity = constant + tf.sqrt(tf.reduce_sum(epsilon / (relative + epsilon), 1))
-    rewards = select(~(similarity > max_similarity), reward_scale / similarity)
+    rewards = select(negated(similarity > max_similarity), reward_scale / similarity)
 
     batch, capacity = (tf.cast(axis_size(x, 0), tf.int64) for x in (embeddings, memory))
     if grow_memory:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from rlops._core.checking.arguments import Mask
 from rlops._core.checking.checks import checked
+from rlops._core.interop.negation import negated
 from rlops._core.maths import guards
 from rlops._core.maths.limits import at_least
 from rlops._core.maths.logits import mask_illegal
@@ -132,4 +133,4 @@ def rpg_loss(
     """
     q_t = maybe_stop_gradient(q_t, stop_target_gradients)
     _, advantages, extra = _advantages(logits_t, q_t, legal_actions_mask)
-    return LossOutput(tf.reduce_sum(select(~(advantages <= 0), advantages), -1), extra)
+    return LossOutput(tf.reduce_sum(select(negated(advantages <= 0), advantages), -1), extra)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from rlops._core.checking.arguments import NON_NEGATIVE, Mask, Real
 from rlops._core.checking.checks import checked, current, require
+from rlops._core.interop.negation import negated
 from rlops._core.maths import duals, replicas, statistics
 from rlops._core.maths.axes import ones_like
 from rlops._core.maths.duals import Projection
@@ -31,7 +32,7 @@ def _top(scores: tf.Tensor, steps: tf.Tensor, fraction: float, across_replicas: 
     ranked = replicas.gather(ranked) if across_replicas else tf.stop_gradient(ranked)
     ranked = tf.sort(tf.pad(ranked, [[0, 1]], constant_values=-np.inf), direction="DESCENDING")
     wanted = tf.cast(fraction * tf.cast(steps, tf.float64), tf.int32)
-    return ~(scores < tf.gather(ranked, tf.maximum(wanted - 1, 0)))
+    return negated(scores < tf.gather(ranked, tf.maximum(wanted - 1, 0)))
 
 
 def _weights(
@@ -54,7 +55,9 @@ def _weights(
     count = total(tf.cast(kept, advantages.dtype))
 
     importance = tf.cast(kept, count.dtype) if importance is None else select(kept, importance)
-    importance = require(~(importance < 0), importance, "importance_weights", NON_NEGATIVE.text)
+    importance = require(
+        negated(importance < 0), importance, "importance_weights", NON_NEGATIVE.text
+    )
     used = tf.not_equal(importance, 0)
     top = statistics.masked_max(advantages, used, None, across_replicas)
     top = select(tf.math.is_finite(top), top)

@@ -30,6 +30,20 @@ def version_1_shapes():
         tf.compat.v1.enable_v2_tensorshape()
 
 
+def negated_comparisons(graph):
+    """Each `~(x > y)` of floats, which the optimiser may turn into `x <= y`."""
+    for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
+        comparisons = {
+            node.name
+            for node in nodes
+            if node.op.startswith(("Less", "Greater"))
+            and tf.as_dtype(node.attr["T"].type).is_floating
+        }
+        for node in nodes:
+            if node.op == "LogicalNot" and node.input[0].partition(":")[0] in comparisons:
+                yield node.name
+
+
 def wrong_shapes(case, inputs):
     """Yields each argument with an added axis of size 1, and with a shared axis cut to size 1."""
     documented = documented_inputs(case.function)
@@ -79,6 +93,8 @@ def test_function(case):
     for backend in case.backends():
         run = tf.function(lambda tensors: case.evaluate(tensors), autograph=False)
         assert_matches_eager(case, run, case.draw(), backend)
+        graph = run.get_concrete_function(case.tensors(case.draw())).graph.as_graph_def()
+        assert not list(negated_comparisons(graph)), "Use `negated`, which keeps NaN."
 
 
 @pytest.mark.deep

@@ -234,3 +234,20 @@ def test_a_loss_that_is_masked_afterwards_has_a_finite_gradient(backend, jit_com
     by_v, by_q = run(tf.zeros([2]), tf.zeros([2, 2]))
     assert_array_equal(by_v, [-1, 0])
     assert_array_equal(by_q, [[-1, 0], [0, 0]])
+
+
+TEMPERATURE = rlops.LagrangePenalty(1.0, 0.1)
+THRESHOLDS = {
+    "dropped weights": lambda x: rlops.truncated_importance_weights(x, tf.zeros([2, 2]), drop=True),
+    "V-MPO's top half": lambda x: rlops.vmpo_compute_weights_and_temperature_loss(
+        x, None, None, TEMPERATURE
+    )[0],
+    "regret": lambda x: rlops.rpg_loss(tf.zeros([2, 2]), x).loss,
+    "weights": lambda x: rlops.weighted_mean(tf.ones([2, 2]), x),
+}
+
+
+@pytest.mark.parametrize("name", THRESHOLDS)
+def test_a_threshold_passes_nan_on_in_an_optimised_graph(name):
+    result = tf.function(THRESHOLDS[name], autograph=False)(tf.constant([[np.nan, 1], [0.5, 0]]))
+    assert np.isnan(result).any()

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlops._core.checking.shapes import StaticShape
+from rlops._core.interop.negation import negated
 from rlops._core.types import TensorLike
 
 
@@ -33,7 +34,7 @@ DISCOUNT_RULE = "must be in [0, 1]"
 _FLAG = Rule(
     "must be 1 for true and 0 for false", lambda x: (x >= 0) & (x <= 1) & ((x <= 0) | (x >= 1))
 )
-_PROBABILITY = Rule(PROBABILITY_RULE, lambda x: ~(x < 0))
+_PROBABILITY = Rule(PROBABILITY_RULE, lambda x: negated(x < 0))
 # Padding may hold NaN or an infinity, which shows in the result if it is used.
 DISCOUNT = Rule(DISCOUNT_RULE, lambda x: ~(((x < 0) | (x > 1)) & (abs(x) < np.inf)))
 TRACE = Rule("must not be negative", lambda x: ~((x < 0) & (x > -np.inf)))

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from rlops._core.checking.arguments import NON_NEGATIVE, Real
 from rlops._core.checking.checks import current, require
+from rlops._core.interop.negation import negated
 from rlops._core.maths import guards
 from rlops._core.maths.limits import at_least
 from rlops._core.maths.selection import masked_product, maybe_stop_gradient, select
@@ -49,7 +50,7 @@ def temperature(penalty: Penalty, project: Projection) -> tuple[tf.Tensor, tf.Te
     """The temperature η and the bound ε of the step that weights the samples."""
     eta, epsilon = _read("temperature_constraint", penalty, "()", project)
     rule = "must be positive after projection_operator"
-    return require(~(eta <= 0), eta, "temperature_constraint.alpha", rule), epsilon
+    return require(negated(eta <= 0), eta, "temperature_constraint.alpha", rule), epsilon
 
 
 def kl_losses(

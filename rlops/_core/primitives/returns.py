@@ -8,6 +8,7 @@ import tensorflow as tf
 from rlops._core.checking import checks
 from rlops._core.checking.arguments import PROBABILITY_RULE
 from rlops._core.interop import private
+from rlops._core.interop.negation import negated
 from rlops._core.maths.axes import align_first_axes, axis_size
 from rlops._core.maths.indexing import require_discount, require_index, take_unchecked
 from rlops._core.maths.limits import at_most
@@ -200,7 +201,7 @@ def _vtrace_samples(draw: Draws) -> Iterator[Sample]:
 
 def retrace_weight(target: tf.Tensor, behaviour: tf.Tensor) -> tf.Tensor:
     """`min(1, π/μ)`: 0 wherever π is 0, and NaN for a negative number."""
-    target, behaviour = (select(~(x < 0), x, np.nan) for x in (target, behaviour))
+    target, behaviour = (select(negated(x < 0), x, np.nan) for x in (target, behaviour))
     full, cut = target >= behaviour, tf.equal(target, 0)
     # Constants go in where the ratio is not taken, so that 0/0 stays out of the gradient too.
     return select(~cut, select(~(full | cut), target, 1) / select(~(full | cut), behaviour, 1))
