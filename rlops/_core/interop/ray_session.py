@@ -32,6 +32,8 @@ def start_local(**options: object) -> None:
 def init(address: str, **options: object) -> None:
     """A quiet `ray.init`, which leaves SIGTERM as it was."""
     handler = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
-    ray.init(address, logging_level="ERROR", **options)  # type: ignore[arg-type]
+    # Under `uv run`, Ray would upload the whole working directory and install it anew for actors.
+    with mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+        ray.init(address, logging_level="ERROR", **options)  # type: ignore[arg-type]
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
