@@ -18,7 +18,7 @@ TRAINING = ("actors", "agents", "deploying", "environments", "logged_data", "ten
 # It needs KerasHub, which cannot be installed beside the Keras of the other tests.
 LANGUAGE_MODEL = ROOT / "examples/grpo_language_model.py"
 # These train for minutes, and check what they learned.
-LONG = "alphazero_tic_tac_toe bit_flipping mpo_pendulum muzero_cartpole offline_pendulum"
+LONG = "alphazero_tic_tac_toe bit_flipping dqn mpo_pendulum muzero_cartpole offline_pendulum"
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=pytest.mark.slow if path.stem in LONG.split() else ())
     for path in sorted(set(ROOT.glob("examples/*.py")) - {LANGUAGE_MODEL})

@@ -52,8 +52,8 @@ def test_pip_installs_on_python(version, source, new_python):
     check_kernels(python)
 
 
-# The other tests run beside the newest.
-@for_each("version", TENSORFLOWS, in_ci=(OLDEST, MIDDLE))
+# test_install.py runs beside the oldest, and the other tests beside the newest.
+@for_each("version", TENSORFLOWS, in_ci=[MIDDLE])
 def test_uv_installs_beside_tensorflow(version, source, new_python):
     # A recent Python gets the newest NumPy. TensorFlow has wheels for 3.13 from 2.20 on.
     python = new_python("3.12" if version < "2.20" else "3.13")
