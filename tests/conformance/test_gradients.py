@@ -62,7 +62,8 @@ def test_gradients(case):
 def unused_entries(case, inputs):
     """Puts NaN in every entry that the oracle does not read."""
     clean, spoilt = case.expected(inputs), {k: np.array(v) for k, v in inputs.items()}
-    for name in case.floats:
+    # One discount for all steps is an option, which is checked even where no step uses it.
+    for name in [k for k in case.floats if k != "discount" or np.ndim(inputs[k])]:
         for i in np.ndindex(inputs[name].shape if case.samples[name].kind != "support" else (0,)):
             spoilt[name][i] = np.nan
             if not all(map(np.array_equal, case.expected(spoilt), clean)):

@@ -4,6 +4,7 @@ import json
 import os
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +57,8 @@ def test_one_linux_wheel_serves_each_tensorflow(artefact, new_environment, tenso
     user = new_environment(tensorflow)
     user.pip_install(f"{artefact('linux-x86_64')}[agents]")
     user.check_native_projection()
+    has_avx2 = " avx2 " in Path("/proc/cpuinfo").read_text()
+    assert (user.doctor()["instruction_set"] != "baseline") == has_avx2
     user.check_training()
     user.check_native_tests()
 
