@@ -35,9 +35,9 @@ InstructionSet WidestInstructionSet([[maybe_unused]] const char* cap) {
 #ifdef __x86_64__
   const bool may_512 = !cap || !*cap || std::strcmp(cap, "avx512") == 0;
   const bool may_256 = may_512 || std::strcmp(cap, "avx2") == 0;
-  const bool has_256 = VectorBits() >= 256, has_512 = VectorBits() >= 512;
-  if (may_512 && has_512 && Avx512Kernel(kRecurrence, false)) return {"avx512", Avx512Kernel};
-  if (may_256 && has_256 && Avx2Kernel(kRecurrence, false)) return {"avx2", Avx2Kernel};
+  const int bits = VectorBits();
+  if (may_512 && bits >= 512 && Avx512Kernel(kRecurrence, false)) return {"avx512", Avx512Kernel};
+  if (may_256 && bits >= 256 && Avx2Kernel(kRecurrence, false)) return {"avx2", Avx2Kernel};
 #endif
   return {"baseline", BaselineKernel};
 }
